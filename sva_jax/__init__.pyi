@@ -1,0 +1,37 @@
+from sva_jax.core.api import attack_frames as attack_frames
+from sva_jax.core.api import fri_scores as fri_scores
+from sva_jax.core.api import mog_scores as mog_scores
+from sva_jax.core.api import search_and_attack as search_and_attack
+from sva_jax.core.api import search_frames as search_frames
+from sva_jax.core.attacks import Attack as Attack
+from sva_jax.core.attacks import FGSM as FGSM
+from sva_jax.core.attacks import PGD as PGD
+from sva_jax.core.classifier import Classifier as Classifier
+from sva_jax.core.losses import cross_entropy as cross_entropy
+from sva_jax.core.losses import log_odds as log_odds
+from sva_jax.core.method import Method as Method
+from sva_jax.core.names import as_method as as_method
+from sva_jax.core.problem import Problem as Problem
+from sva_jax.core.problem import Region as Region
+from sva_jax.core.result import Result as Result
+from sva_jax.core.result import Selection as Selection
+from sva_jax.core.result import Status as Status
+from sva_jax.core.scores import FRI as FRI
+from sva_jax.core.scores import MoG as MoG
+from sva_jax.core.scores import Score as Score
+from sva_jax.core.searches import Choice as Choice
+from sva_jax.core.searches import Dense as Dense
+from sva_jax.core.searches import Greedy as Greedy
+from sva_jax.core.searches import Random as Random
+from sva_jax.core.searches import Search as Search
+from sva_jax.core.searches import Section as Section
+from sva_jax.core.searches import TopN as TopN
+from sva_jax.core.searches import Uniform as Uniform
+from sva_jax.core.spec import ClipSpec as ClipSpec
+from sva_jax.core.usage import Usage as Usage
+from sva_jax.data.video import read_clip as read_clip
+from sva_jax.data.video import write_clip as write_clip
+from sva_jax.models.loading import load_model as load_model
+from sva_jax.models.network import Network as Network
+
+__version__: str

@@ -1,0 +1,101 @@
+"""`sva attack`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.text import Text
+
+from sva_jax.cli import options
+from sva_jax.cli.terminal import activity, output, printable, report_error
+from sva_jax.experiments.destinations import result_folders
+from sva_jax.experiments.eps import parse_eps
+
+if TYPE_CHECKING:
+    from sva_jax.core.classifier import Classifier
+    from sva_jax.experiments.video_attack import Settings
+
+
+def attack(
+    videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", help="Video files.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Results go to DIR/<video's stem>/.")],
+    model: options.Model = "i3d",
+    weights: options.Weights = None,
+    frames: Annotated[int, typer.Option(metavar="N", help="How many frames may change.")] = 8,
+    eps: Annotated[str, typer.Option(help="The largest change of a pixel.")] = "2/255",
+    method: Annotated[str, typer.Option(metavar="NAME", help="Such as fri-g+pgd.")] = "mog+pgd",
+    label: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="The true class.", show_default="the prediction"),
+    ] = None,
+    target: Annotated[str | None, typer.Option(metavar="CLASS", help="A class to reach.")] = None,
+    seed: options.Seed = 0,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")] = False,
+) -> None:
+    """Attack videos. For each, write adversarial.mkv, result.json and summary.png."""
+    radius = parse_eps(eps)
+    folders = result_folders(videos, out, overwrite=overwrite)
+
+    from sva_jax.core.classes import find_class
+    from sva_jax.core.names import as_method
+    from sva_jax.experiments.video_attack import Settings
+
+    strategy = as_method(method)
+    classifier = options.open_model(model, weights)
+    names = classifier.class_names or ()
+    classes = (None if name is None else find_class(name, names) for name in (label, target))
+    settings = Settings(model, weights, strategy, frames, radius, seed, *classes)
+    settings.check(classifier)
+
+    failures = 0
+    for video, folder in zip(videos, folders, strict=True):
+        try:
+            attack_video(video, classifier, settings, folder, overwrite=overwrite)
+        except ValueError as error:  # one broken video does not stop the others
+            report_error(error)
+            failures += 1
+    raise typer.Exit(1 if failures else 0)
+
+
+def attack_video(
+    video: Path, model: "Classifier", settings: "Settings", folder: Path, *, overwrite: bool
+) -> None:
+    from sva_jax.data.video import sample_clip
+    from sva_jax.experiments.video_attack import start_attack
+
+    assert model.spec is not None
+    started = time.perf_counter()
+    with activity(f"Reading {video.name}") as describe:
+        sampled = sample_clip(video, model.spec)
+        describe("Compiling (slow only the first time)")
+        wait = start_attack(str(video), sampled, model, settings)
+        describe(f"Attacking {video.name}")
+        finished = wait()
+    finished.save(folder, overwrite=overwrite)
+    _print_record(finished.record(), folder, time.perf_counter() - started)
+
+
+def _print_record(record: dict[str, Any], folder: Path, seconds: float) -> None:
+    from sva_jax.core.result import Status
+
+    def prediction(when: str) -> str:
+        return f"{record[f'{when}_class']} ({record[f'{when}_probability']:.1%})"
+
+    colour = "green" if record["success"] else "yellow"
+    name = printable(Path(record["video"]).name)
+    output.print(Text.assemble((name, "bold"), ": ", (record["outcome"], f"bold {colour}")))
+    lines = {"before": prediction("clean")}
+    if record["reason"]:
+        lines["reason"] = record["reason"]
+    else:
+        lines["after"] = prediction("adversarial")
+        lines["frames"] = (
+            f"{record['frames']} of {len(record['scores'])} (in the video: {record['source_frames']})"
+            f", changed by at most {record['largest_change_in_levels']}/255"
+        )
+    if (status := Status[record["status"].upper()]) != Status.OK:
+        lines["warning"] = status.message
+    lines["saved"] = f"{folder} ({seconds:.1f} s)"
+    for heading, line in lines.items():
+        output.print(f"  {heading:8}{printable(line)}")

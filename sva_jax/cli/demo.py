@@ -1,0 +1,48 @@
+"""`sva demo`."""
+
+import itertools
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sva_jax.cli import options
+from sva_jax.cli.attack import attack_video
+from sva_jax.cli.terminal import output, printable
+from sva_jax.experiments.destinations import check_free
+
+_MOTION, _FRAMES, _EPS = "clockwise", 2, 8 / 255
+
+
+def demo(
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to save.", show_default="a new sva-demo folder"),
+    ] = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Run the whole job on a drawn clip and a small built-in model. Needs no network or files."""
+    names = itertools.chain(["sva-demo"], (f"sva-demo-{n}" for n in itertools.count(2)))
+    folder = out or next(Path(name) for name in names if not Path(name).exists())
+    check_free(folder, overwrite=False)
+
+    import numpy as np
+
+    from sva_jax.core.names import DEFAULT_METHOD, as_method
+    from sva_jax.data.motions import MOTIONS, draw_motion
+    from sva_jax.data.video import write_clip
+    from sva_jax.experiments.video_attack import Settings
+
+    model = options.open_model("demo", None)
+    assert model.spec is not None
+    output.print(f"The model tells {len(MOTIONS)} motions apart. This clip turns {_MOTION}.")
+    label = list(MOTIONS).index(_MOTION)
+    settings = Settings("demo", None, as_method(DEFAULT_METHOD), _FRAMES, _EPS, seed, label)
+    with tempfile.TemporaryDirectory() as scratch:
+        video = Path(scratch, f"{_MOTION}.mkv")
+        write_clip(video, draw_motion(_MOTION, model.spec, np.random.default_rng(seed)))
+        attack_video(video, model, settings, folder, overwrite=True)
+        shutil.copy(video, folder)
+    output.print(f"Look at {printable(folder / 'summary.png')}")

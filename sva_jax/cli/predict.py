@@ -1,0 +1,32 @@
+"""`sva predict`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sva_jax.cli import options
+from sva_jax.cli.terminal import activity, output, printable
+
+
+def predict(
+    video: Annotated[Path, typer.Argument(help="A video file.")],
+    model: options.Model = "i3d",
+    weights: options.Weights = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show a video's five likeliest classes."""
+    from sva_jax.core.classes import top_classes
+    from sva_jax.data.video import read_clip
+
+    classifier = options.open_model(model, weights)
+    assert classifier.spec is not None and classifier.class_names is not None
+    with activity(f"Classifying {video.name}"):
+        logits = classifier(read_clip(video, classifier.spec)[None])[0]
+        best = top_classes(logits, classifier.class_names, 5)
+    if as_json:
+        print(json.dumps({"video": str(video), **best[0], "top_5": best}))
+    else:
+        for entry in best:
+            output.print(f"{entry['probability']:7.2%}  {printable(entry['class'])}")

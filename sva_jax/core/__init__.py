@@ -1,0 +1,1 @@
+"""The attack itself: pure JAX, with no files and no printing."""

@@ -1,0 +1,72 @@
+"""Bounded memory: how many clips and trial attacks run at once, and the loop that runs them."""
+
+from collections.abc import Callable
+from math import ceil, prod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+# A gradient of R3D-18 keeps about 40 activations for each value of the clip; this allows for
+# their cotangents and the convolution library's workspace too.
+_BYTES_PER_CLIP_VALUE = 128 * 4
+_CPU_TRIALS = 4  # enough to share the reading of the weights; more only leaves the cache
+_CPU_CLIP_VALUES = 2**18
+
+
+class Chunks(NamedTuple):
+    clips: int
+    trials: int  # for each of those clips
+
+
+def choose_chunks(shape: tuple[int, ...], chunk_size: int | None) -> Chunks:
+    """Shares `chunk_size` passes, by default as many as suit the device, among a batch's clips."""
+    batch, clip_values = shape[0], prod(shape[1:])
+    if chunk_size is None:
+        memory = _accelerator_memory()
+        if memory is None:
+            return Chunks(max(1, _CPU_CLIP_VALUES // clip_values), _CPU_TRIALS)
+        chunk_size = max(1, memory // 2 // (_BYTES_PER_CLIP_VALUE * clip_values))
+    clips = min(batch, chunk_size)
+    return Chunks(clips, chunk_size // clips)
+
+
+def _accelerator_memory() -> int | None:
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return None
+    # Some allocators do not report their limit. No current accelerator has less than this.
+    return (device.memory_stats() or {}).get("bytes_limit", 8 * 2**30)
+
+
+def map_in_chunks(
+    function: Callable[[Any], Any], items: Any, chunk_size: int, count: Array | None = None
+) -> Any:
+    """`vmap(function)(items)`, at most `chunk_size` at a time.
+
+    Unlike `lax.map`, it compiles no second copy for a shorter last chunk. With `count`, chunks past
+    the first `count` items are skipped, and their results are zeros.
+    """
+    length = len(jax.tree.leaves(items)[0])
+    chunks = ceil(length / chunk_size)
+    if chunks == 1:
+        return jax.vmap(function)(items)
+    size = ceil(length / chunks)
+
+    @jax.jit  # traced once, for both the shapes and the loop
+    def run_chunk(start: Array) -> Any:
+        return jax.vmap(function)(jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), items))
+
+    def add_chunk(index: Array, results: Any) -> Any:
+        # Both slices clamp their start, so the last chunk overlaps the one before it.
+        start = jnp.int32(index * size)
+        return jax.tree.map(
+            lambda all_, new: lax.dynamic_update_slice_in_dim(all_, new, start, 0),
+            results,
+            run_chunk(start),
+        )
+
+    shapes = jax.eval_shape(run_chunk, jnp.int32(0))
+    empty = jax.tree.map(lambda one: jnp.zeros((length, *one.shape[1:]), one.dtype), shapes)
+    return lax.fori_loop(0, chunks if count is None else -(-count // size), add_chunk, empty)

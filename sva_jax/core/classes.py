@@ -1,0 +1,39 @@
+"""Classes by name."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jax.typing import ArrayLike
+
+
+def class_key(name: str) -> str:
+    """What two spellings of one class share: their letters and digits, in any case."""
+    return "".join(filter(str.isalnum, name.casefold())) or name
+
+
+def find_class(name: str, class_names: Sequence[str]) -> int:
+    """The number of the class with this name or, failing that, this number."""
+    if name in class_names:
+        return class_names.index(name)
+    keys = [class_key(known) for known in class_names]
+    if name.strip().removeprefix("-").isdecimal():
+        if not 0 <= int(name) < len(keys):
+            raise ValueError(f"Class {name} is out of range: they run from 0 to {len(keys) - 1}.")
+        return int(name)
+    if keys.count(class_key(name)) == 1:
+        return keys.index(class_key(name))
+    nearest = difflib.get_close_matches(class_key(name), keys, cutoff=0)
+    suggestions = ", ".join(repr(class_names[keys.index(key)]) for key in nearest)
+    raise ValueError(f"The model has no class {name!r}. The nearest are {suggestions}.")
+
+
+def top_classes(logits: ArrayLike, class_names: Sequence[str], count: int) -> list[dict[str, Any]]:
+    """One clip's likeliest classes, each with its `class`, `class_index` and `probability`."""
+    values = np.asarray(logits, np.float64)
+    probabilities = np.exp(values - np.logaddexp.reduce(values))
+    return [
+        {"class": class_names[i], "class_index": i, "probability": float(probabilities[i])}
+        for i in np.argsort(-values, kind="stable")[:count].tolist()
+    ]

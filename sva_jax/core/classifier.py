@@ -1,0 +1,109 @@
+"""The model under attack."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, PRNGKeyArray
+
+from sva_jax.core.pixels import as_clips, to_unit_range
+from sva_jax.core.spec import ClipSpec
+
+Clip = Float[Array, "T H W C"]
+Logits = Float[Array, " K"]
+Forward = Callable[[Clip, PRNGKeyArray], Logits]
+# Given a clip: a function from (frame numbers, their new pixels) to the edited clip's logits.
+Editor = Callable[[Clip], Callable[[Array, Array], Logits]]
+
+
+class Accelerated(ABC):
+    """An `apply_fn` that knows shortcuts. A function that wraps it is a plain one again."""
+
+    gives_logits: bool = False  # true if there is no need to run it to rule out a softmax
+
+    @abstractmethod
+    def __call__(self, params: Any, clips: Array) -> Array: ...
+
+    @property
+    def in_float32(self) -> "Accelerated":
+        """The same model without reduced precision, for verdicts."""
+        return self
+
+    @abstractmethod
+    def prepare(self, params: Any, like: Clip) -> Callable[[Clip], Logits]:
+        """Does now whatever depends on the weights alone, for clips shaped as `like`."""
+
+    def prepare_edits(self, params: Any, like: Clip, count: int) -> Editor | None:
+        """A cheap way to evaluate changes to `count` frames, if there is one."""
+        return None
+
+
+def _static(**options: Any) -> Any:
+    return field(metadata={"static": True}, **options)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """Any JAX video model, as a pytree whose leaves are its weights.
+
+    Attributes:
+        apply_fn: `apply_fn(params, clips)` maps float clips (B, T, H, W, C) in [0, 1] to logits
+            (B, K). Normalisation belongs inside it, and softmax does not.
+        params: The weights: any pytree of arrays.
+        spec: How videos become this model's clips.
+        class_names: One for each logit.
+        random: Whether the model is random. If so it is called as `apply_fn(params, clips, key)`.
+    """
+
+    apply_fn: Callable[..., Array] = _static()
+    params: Any = field(repr=False)
+    _: KW_ONLY
+    spec: ClipSpec | None = _static(default=None)
+    class_names: tuple[str, ...] | None = _static(default=None, repr=False)
+    random: bool = _static(default=False)
+
+    def __post_init__(self) -> None:
+        if self.class_names is not None:
+            object.__setattr__(self, "class_names", tuple(self.class_names))
+
+    def __call__(self, clips: ArrayLike, key: PRNGKeyArray | None = None) -> Float[Array, "B K"]:
+        """The logits of uint8 or float clips, at full float32 precision on every device."""
+        if self.random and key is None:
+            raise ValueError("This model is random, so it needs a key.")
+        return _judge(self, as_clips(clips), key if self.random else None)
+
+    @property
+    def exact_apply_fn(self) -> Callable[..., Array]:
+        return self.apply_fn.in_float32 if isinstance(self.apply_fn, Accelerated) else self.apply_fn
+
+    def prepare(self, like: Clip) -> Forward:
+        """The model as a function of one clip. Call this outside loops."""
+        if isinstance(self.apply_fn, Accelerated):
+            prepared = self.apply_fn.prepare(self.params, like)
+            return lambda clip, key: prepared(clip)
+        return lambda clip, key: self._apply(self.apply_fn, clip[None], key)[0]
+
+    def prepare_edits(self, like: Clip, count: int) -> Editor | None:
+        """As `Accelerated.prepare_edits`. Call this outside loops."""
+        if isinstance(self.apply_fn, Accelerated):
+            return self.apply_fn.prepare_edits(self.params, like, count)
+        return None
+
+    def _apply(self, apply_fn: Callable[..., Array], clips: Array, key: Array | None) -> Array:
+        logits = apply_fn(self.params, clips, *([key] if self.random else []))
+        shape = getattr(logits, "shape", type(logits).__name__)
+        if not isinstance(shape, tuple) or len(shape) != 2 or shape[0] != len(clips):
+            raise ValueError(f"The model must return logits of shape ({len(clips)}, K), not {shape}.")
+        return logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+
+
+@jax.jit
+def _judge(model: Classifier, clips: Array, key: Array | None) -> Array:
+    with jax.default_matmul_precision("highest"):
+        return model._apply(model.exact_apply_fn, to_unit_range(clips), key)

@@ -1,0 +1,48 @@
+"""The base of scores, searches, attacks and methods: small frozen values that serialise."""
+
+import dataclasses
+from abc import ABC
+from typing import Any, ClassVar
+
+
+class Part(ABC):  # noqa: B024
+    """Subclasses are frozen dataclasses, so they compare, print and serve as static arguments."""
+
+    _kinds: ClassVar[dict[str, type["Part"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Part._kinds[_kind(cls)] = cls
+
+    def to_dict(self) -> dict[str, Any]:
+        """The part as plain data, fit for JSON."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        values = {field.name: getattr(self, field.name) for field in fields}
+        values = {name: v.to_dict() if isinstance(v, Part) else v for name, v in values.items()}
+        return {"kind": _kind(type(self)), **values}
+
+    @staticmethod
+    def from_dict(data: dict[str, Any]) -> Any:
+        """The inverse of `to_dict`. It imports nothing: a user's classes must be defined first."""
+        values = dict(data)
+        kind = values.pop("kind", None)
+        if kind not in Part._kinds:
+            raise ValueError(f"Unknown kind {kind!r}. Known kinds: {', '.join(Part._kinds)}.")
+        return Part._kinds[kind](**{name: _restore(value) for name, value in values.items()})
+
+    def require(self, field: str, base: type) -> None:
+        """Refuses a field that holds the wrong kind of part, such as a class for its instance."""
+        value = getattr(self, field)
+        if not isinstance(value, base):
+            owner = type(self).__name__
+            raise TypeError(f"{owner}'s {field} must be a {base.__name__} instance, not {value!r}.")
+
+
+def _kind(cls: type) -> str:
+    is_ours = cls.__module__.startswith("sva_jax.")
+    return cls.__name__ if is_ours else f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _restore(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Part.from_dict(value)
+    return tuple(map(_restore, value)) if isinstance(value, list) else value

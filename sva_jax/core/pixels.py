@@ -1,0 +1,36 @@
+"""Clips come as uint8 levels or as floats in [0, 1], and go back as they came."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+LEVELS = 255
+
+
+def as_clips(clips: ArrayLike) -> Array:
+    """Checks the shape and dtype of a batch of clips."""
+    shape, dtype = np.shape(clips), getattr(clips, "dtype", type(clips).__name__)
+    if len(shape) != 5 or 0 in shape:
+        hint = " For one clip, pass clip[None]." if len(shape) == 4 else ""
+        raise ValueError(f"Clips must have shape (B, T, H, W, C), but have {shape}.{hint}")
+    if dtype not in (np.uint8, np.float32, np.float64):
+        coarse = str(dtype) in ("float16", "bfloat16")
+        hint = " 16-bit floats are too coarse to hold a small change." if coarse else ""
+        raise ValueError(f"Clips must be an array of uint8 or float32, not {dtype}.{hint}")
+    return jnp.asarray(clips)
+
+
+def to_unit_range(pixels: Array) -> Array:
+    return pixels.astype(jnp.float32) / LEVELS if pixels.dtype == np.uint8 else pixels
+
+
+def from_unit_range(pixels: Array, dtype: Any) -> Array:
+    return jnp.round(pixels * LEVELS).astype(dtype) if dtype == np.uint8 else pixels
+
+
+def whole_levels(eps: Any) -> Any:
+    """How many 8-bit levels fit in eps. The allowance lets a rounded 2/255 count as 2."""
+    return (LEVELS * eps + 0.001) // 1

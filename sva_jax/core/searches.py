@@ -1,0 +1,130 @@
+"""Searches: which frames to attack. Ties go to the earlier frame."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, PRNGKeyArray
+
+from sva_jax.core.attacks import Attack
+from sva_jax.core.classifier import Clip
+from sva_jax.core.parts import Part
+from sva_jax.core.problem import Frames, Problem
+from sva_jax.core.scores import Score, Scores
+from sva_jax.core.usage import Usage
+
+
+class Choice(NamedTuple):
+    """One clip's chosen frames in the order picked, and the clean clip's scores if any."""
+
+    frames: Frames
+    scores: Scores | None = None
+    usage: Usage = Usage()
+
+
+class Search(Part):
+    @abstractmethod
+    def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
+        """Chooses `count` distinct frames for `attack`."""
+
+
+@dataclass(frozen=True)
+class _ScoredSearch(Search):
+    score: Score
+
+    def __post_init__(self) -> None:
+        self.require("score", Score)
+
+
+class SingleStepSearch(_ScoredSearch):
+    """Scores the clean clip once, so its scores serve every count."""
+
+    @abstractmethod
+    def pick(self, scores: Scores, count: int) -> Frames: ...
+
+    def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
+        scores, usage = self.score.run(problem, attack, key)
+        return Choice(self.pick(scores, count), scores, usage)
+
+
+@dataclass(frozen=True)
+class TopN(SingleStepSearch):
+    """The N best frames."""
+
+    def pick(self, scores: Scores, count: int) -> Frames:
+        return lax.top_k(scores, count)[1]
+
+
+@dataclass(frozen=True)
+class Section(SingleStepSearch):
+    """The best frame in each of N sections. Section i starts at floor(i T / N)."""
+
+    def pick(self, scores: Scores, count: int) -> Frames:
+        frame = jnp.arange(len(scores))[None]
+        starts = (jnp.arange(count + 1) * len(scores) // count)[:, None]
+        inside = (starts[:-1] <= frame) & (frame < starts[1:])
+        return jnp.where(inside, scores[None], -jnp.inf).argmax(axis=1)
+
+
+@dataclass(frozen=True)
+class Greedy(_ScoredSearch):
+    """N rounds. Each adds the best unused frame of a working clip, which it then attacks.
+
+    A round does not depend on N, so the first n picks are the search for n frames.
+    """
+
+    def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
+        def attack_picks(working: Problem, frames: Frames, new: Array, key: Array) -> tuple:
+            region = problem.region(frames) if self.score.rebuilds else working.region(new[None])
+            pixels, usage = attack.run(region, key)
+            return region.insert(pixels), usage.total()
+
+        def add_frame(index: Array, state: tuple[Clip, Choice]) -> tuple[Clip, Choice]:
+            clip, (frames, clean_scores, usage) = state
+            model_key, score_key, attack_key = jax.random.split(jax.random.fold_in(key, index), 3)
+            working = problem.starting_from(clip, model_key, is_same=index == 0)
+            unused = ~frame_mask(frames, problem.length)
+            scores, scoring = self.score.run(working, attack, score_key, unused)
+            new = jnp.where(unused, scores, -jnp.inf).argmax().astype(frames.dtype)
+            frames = frames.at[index].set(new)
+            clip, attacking = lax.cond(
+                index < count - 1,  # nothing scores the last round's working clip
+                lambda: attack_picks(working, frames, new, attack_key),
+                lambda: (clip, Usage().total()),
+            )
+            usage += scoring + attacking + working.shared.usage
+            return clip, Choice(frames, jnp.where(index == 0, scores, clean_scores), usage)
+
+        nothing = Choice(jnp.full(count, -1), jnp.zeros(problem.length, problem.clip.dtype))
+        return lax.fori_loop(0, count, add_frame, (problem.clip, nothing))[1]
+
+
+@dataclass(frozen=True)
+class Uniform(Search):
+    """Frames floor(i T / N)."""
+
+    def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
+        return Choice(jnp.arange(count) * problem.length // count)
+
+
+@dataclass(frozen=True)
+class Random(Search):
+    """N distinct frames, uniformly."""
+
+    def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
+        return Choice(jax.random.permutation(key, problem.length)[:count])
+
+
+@dataclass(frozen=True)
+class Dense(Search):
+    """All T frames, whatever N above 0."""
+
+    def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
+        return Choice(jnp.arange(problem.length))
+
+
+def frame_mask(frames: Frames, length: int) -> Bool[Array, " T"]:
+    return (frames[:, None] == jnp.arange(length)[None]).any(axis=0)

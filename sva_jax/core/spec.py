@@ -1,0 +1,74 @@
+"""How a video becomes the clip that a model takes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Int
+
+MOST_CLIP_VALUES = 2**31 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClipSpec:
+    """Which frames to take from a video, and how to scale and crop them.
+
+    Attributes:
+        num_frames: The clip's length, T.
+        stride: The distance between sampled frames.
+        resize: The short side after scaling, or an exact (height, width).
+        crop: The side of the square centre crop.
+        antialias: Whether shrinking averages over all source pixels, as a player does.
+        frame_rate: If given, `stride` counts frames at this rate, whatever the video's own.
+        decode_size: If given, a (height, width) that frames are scaled to before `resize`.
+        sampling: "centre" takes frames from the middle of the video, spread evenly over it when it
+            is too short. "authors" is the paper's rule: frame i is 1 + i * (length // T).
+    """
+
+    num_frames: int = 32
+    stride: int = 2
+    resize: int | tuple[int, int] = 256
+    crop: int = 224
+    antialias: bool = True
+    frame_rate: float | None = None
+    decode_size: tuple[int, int] | None = None
+    sampling: Literal["centre", "authors"] = "centre"
+
+    def __post_init__(self) -> None:
+        for name in ("num_frames", "stride", "resize", "crop", "decode_size"):
+            value = getattr(self, name)
+            if isinstance(value, list):  # as JSON and TOML give it
+                object.__setattr__(self, name, tuple(value))
+            if value is not None and (np.asarray(value).dtype.kind != "i" or np.min(value) < 1):
+                raise ValueError(f"A clip's {name} must be whole and at least 1, but is {value}.")
+        if np.min(self.resize) < self.crop:
+            raise ValueError(f"A crop of {self.crop} does not fit frames resized to {self.resize}.")
+        if self.frame_rate is not None and not self.frame_rate > 0:
+            raise ValueError(f"A clip's frame_rate must be positive, but is {self.frame_rate}.")
+        if self.sampling not in ("centre", "authors"):
+            raise ValueError(f"Sampling is 'centre' or 'authors', not {self.sampling!r}.")
+        if self.num_frames * self.crop**2 * 3 > MOST_CLIP_VALUES:
+            raise ValueError(f"A clip of shape {self.shape} is past the limit of 2^31 values.")
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return (self.num_frames, self.crop, self.crop, 3)
+
+    def source_frames(self, length: int, frame_rate: float | None = None) -> Int[np.ndarray, " T"]:
+        """The numbers, from 0, of the frames to take from a video of `length` frames."""
+        steps = np.arange(self.num_frames)
+        if self.sampling == "authors":
+            return np.minimum(1 + steps * (length // self.num_frames), length - 1)
+        stride = self.stride * (frame_rate / self.frame_rate if frame_rate and self.frame_rate else 1)
+        offsets = np.floor(steps * stride + 1e-6).astype(int)
+        if offsets[-1] >= length:
+            return np.linspace(0, length - 1, self.num_frames).round().astype(int)
+        return offsets + (length - 1 - offsets[-1]) // 2
+
+    def resized(self, height: int, width: float) -> tuple[int, int]:
+        """The size, before cropping, of a picture that is displayed at this size."""
+        if isinstance(self.resize, tuple):
+            return self.resize
+        height_, width_ = self.decode_size or (height, width)
+        scale = self.resize / min(height_, width_)
+        return round(height_ * scale), round(width_ * scale)

@@ -1,0 +1,25 @@
+"""The tally that every stage hands back beside its answer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Usage:
+    """Counts of passes through the model. Add them up with `+`; `Usage()` is none."""
+
+    forward: Any = 0
+    gradient: Any = 0
+    responsive: Any = 0  # gradients that were not all zero
+    non_finite: Any = 0  # passes that gave NaN or infinity
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return jax.tree.map(jnp.add, self, other)
+
+    def total(self, where: Any = True) -> "Usage":
+        """Sums over the axes that `vmap` or `scan` added."""
+        return jax.tree.map(lambda count: jnp.sum(count * where, dtype=jnp.int32), self)

@@ -1,0 +1,1 @@
+"""Video files, and clips that are drawn instead of read."""

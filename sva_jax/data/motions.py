@@ -1,0 +1,41 @@
+"""Procedurally drawn clips of a shape in motion. No single frame gives the class away."""
+
+import numpy as np
+from jaxtyping import UInt8
+
+from sva_jax.core.spec import ClipSpec
+
+# For each class: the velocity along x and y, the rate of turning, and the rate of growth.
+MOTIONS = {
+    "left": (-1, 0, 0, 0),
+    "right": (1, 0, 0, 0),
+    "up": (0, -1, 0, 0),
+    "down": (0, 1, 0, 0),
+    "clockwise": (0, 0, 1, 0),
+    "anticlockwise": (0, 0, -1, 0),
+    "growing": (0, 0, 0, 1),
+    "shrinking": (0, 0, 0, -1),
+}
+
+
+def draw_motion(
+    motion: str, spec: ClipSpec, generator: np.random.Generator
+) -> UInt8[np.ndarray, "T H W 3"]:
+    """A flower of random size, place and colour that moves over a wavy, noisy background."""
+    uniform = generator.uniform
+    time = np.linspace(-1, 1, spec.num_frames)[:, None, None] * uniform(0.6, 1)
+    y, x = np.meshgrid(*[np.linspace(-1, 1, spec.crop)] * 2, indexing="ij")
+    along_x, along_y, turning, growth = MOTIONS[motion]
+
+    dx = x - uniform(-0.3, 0.3) - 0.45 * along_x * time
+    dy = y - uniform(-0.3, 0.3) - 0.45 * along_y * time
+    angle = np.arctan2(dy, dx) - uniform(0, 2 * np.pi) - 1.8 * turning * time
+    radius = uniform(0.35, 0.5) * np.exp(0.55 * growth * time)
+    outline = radius * (1 + 0.35 * np.cos(generator.integers(3, 6) * angle))
+    cover = np.clip((outline - np.hypot(dx, dy)) * spec.crop / 2 + 0.5, 0, 1)
+
+    waves = np.sin(np.stack([x, y, np.ones_like(x)], axis=-1) @ uniform(-5, 5, (3, 3)))
+    background = uniform(0.35, 0.65, 3) + 0.08 * waves
+    colour = generator.choice([-1, 1], 3) * uniform(0.1, 0.25, 3)
+    pixels = background + cover[..., None] * colour + generator.normal(0, 0.005, spec.shape)
+    return (np.clip(pixels, 0, 1) * 255).round().astype(np.uint8)

@@ -1,0 +1,1 @@
+"""Whole jobs: attacking a video file, training, and what they write."""

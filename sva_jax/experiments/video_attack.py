@@ -1,0 +1,148 @@
+"""One video from start to end: attack it, and save the clip, the record and the picture."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from sva_jax import __version__
+from sva_jax.core.api import search_and_attack
+from sva_jax.core.checks import check_count, check_eps
+from sva_jax.core.classes import top_classes
+from sva_jax.core.classifier import Classifier
+from sva_jax.core.method import Strategy
+from sva_jax.core.names import method_name
+from sva_jax.core.pixels import whole_levels
+from sva_jax.core.result import Result, Status
+from sva_jax.data.video import SampledClip, write_clip
+from sva_jax.experiments.summary_figure import draw_summary
+from sva_jax.files import staged
+
+RESULT_VERSION = 1
+RESULT_FILES = ("adversarial.mkv", "summary.png", "result.json")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What was asked for. `model` and `weights` are only recorded."""
+
+    model: str
+    weights: str | None
+    method: Strategy
+    num_frames: int
+    eps: float
+    seed: int = 0
+    label: int | None = None
+    target: int | None = None
+
+    def check(self, model: Classifier) -> None:
+        """Raises now what the attack would raise on every video."""
+        assert model.spec is not None
+        check_count("The number of frames", self.num_frames, 0, model.spec.num_frames)
+        check_eps(self.eps, np.uint8)
+        if self.label is not None and self.label == self.target:
+            raise ValueError("The target is the label itself. Choose another class.")
+
+
+@dataclass(frozen=True)
+class VideoAttack:
+    """One video's result, without the batch axis."""
+
+    video: str
+    sampled: SampledClip
+    model: Classifier
+    settings: Settings
+    label: int
+    result: Result
+    nothing_to_attack: str | None  # the reason
+
+    def record(self) -> dict[str, Any]:
+        """The contents of result.json."""
+        settings, result, names = self.settings, self.result, self.model.class_names
+        assert names is not None and self.model.spec is not None
+        frames = result.frames[result.frames >= 0]
+        attacked = "fooled" if result.success else "survived"
+        change = np.abs(result.adversarial.astype(np.int16) - self.sampled.clip)
+        return {
+            "version": RESULT_VERSION,
+            "video": self.video,
+            "outcome": "nothing to attack" if self.nothing_to_attack else attacked,
+            "reason": self.nothing_to_attack,
+            "success": bool(result.success),
+            "frames": frames.tolist(),
+            "source_frames": self.sampled.source_frames[frames].tolist(),
+            "label": names[self.label],
+            "target": None if settings.target is None else names[settings.target],
+            **_prediction("clean", result.clean_logits, names),
+            **_prediction("adversarial", result.logits, names),
+            "largest_change_in_levels": int(change.max()),
+            "status": Status(int(result.status)).name.lower(),
+            "forward_passes": int(result.forward_passes),
+            "gradient_passes": int(result.gradient_passes),
+            "scores": result.scores.tolist(),
+            "clip_source_frames": self.sampled.source_frames.tolist(),
+            "settings": {
+                "model": settings.model,
+                "weights": settings.weights,
+                "spec": dataclasses.asdict(self.model.spec),
+                "method": method_name(settings.method),
+                "method_parts": settings.method.to_dict(),
+                "num_frames": settings.num_frames,
+                "eps": settings.eps,
+                "eps_in_levels": int(whole_levels(settings.eps)),
+                "seed": settings.seed,
+                "sva_jax": __version__,
+                "jax": jax.__version__,
+            },
+        }
+
+    def save(self, folder: Path, *, overwrite: bool = False) -> None:
+        """Writes `RESULT_FILES`: all of them, or none."""
+        record = self.record()
+        with staged(folder, merge=overwrite) as draft:
+            clip_file, figure_file, record_file = (draft / name for name in RESULT_FILES)
+            write_clip(clip_file, self.result.adversarial)
+            names = self.model.class_names or ()
+            draw_summary(record, self.sampled.clip, self.result, names).savefig(figure_file)
+            record_file.write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
+
+
+def start_attack(
+    video: str, sampled: SampledClip, model: Classifier, settings: Settings
+) -> Callable[[], VideoAttack]:
+    """Returns once the attack is compiled and running. Call the result to wait for it."""
+    clips = sampled.clip[None]
+    prediction = int(model(clips).argmax())
+    label = prediction if settings.label is None else settings.label
+    reason = None
+    if prediction == settings.target:
+        reason = "the prediction is already the target"
+    elif prediction != label:
+        reason = "the clip is already misclassified"
+    running = search_and_attack(
+        model,
+        clips,
+        np.array([label]),
+        jax.random.key(settings.seed),
+        num_frames=0 if reason else settings.num_frames,
+        eps=settings.eps,
+        method=settings.method,
+        targets=None if settings.target is None else np.array([settings.target]),
+    )
+
+    def wait() -> VideoAttack:
+        result = jax.tree.map(lambda batch: np.asarray(batch)[0], running)
+        result = dataclasses.replace(result, success=result.success and not reason)
+        return VideoAttack(video, sampled, model, settings, label, result, reason)
+
+    return wait
+
+
+def _prediction(prefix: str, logits: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    (best,) = top_classes(logits, names, 1)
+    return {f"{prefix}_{field}": value for field, value in best.items()}

@@ -1,0 +1,37 @@
+"""Where downloads are kept, and how files are written so that an interruption loses nothing."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+PathLike = str | os.PathLike[str]
+
+
+def cache_folder() -> Path:
+    """$SVA_CACHE, or the user's cache folder."""
+    import platformdirs
+
+    return Path(os.environ.get("SVA_CACHE") or platformdirs.user_cache_path("sva_jax")).expanduser()
+
+
+@contextmanager
+def staged(target: Path, *, merge: bool = False) -> Iterator[Path]:
+    """A path to write a file or folder at. It becomes `target`, in one step, once it is whole.
+
+    A file replaces a file. A folder never replaces one that has files, but can `merge` into it.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+        draft = Path(folder, target.name)
+        yield draft
+        files = sorted(draft.iterdir()) if draft.is_dir() else [draft]
+        for path in files:
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        if merge and target.is_dir():
+            for path in files:
+                path.replace(target / path.name)
+        else:
+            draft.replace(target)

@@ -1,0 +1,1 @@
+"""Flax ports of video networks, their layers and their weights."""

@@ -1,0 +1,100 @@
+"""The layers that all networks share, on activations of shape (B, T, H, W, C).
+
+A network that touches its activations only through these gets the fast CPU forms and, as a
+`Network`, the temporal cone. `plain=True` selects JAX's own operations: the reference.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sva_jax.models.fast import convolution, nonlinear
+from sva_jax.models.fast.cone import Activations, pointwise, slide, whole
+from sva_jax.models.fast.window import Padding, Triple, make_windows
+
+__all__ = [
+    "Activations",
+    "Conv",
+    "ConvNorm",
+    "add",
+    "concatenate",
+    "max_pool",
+    "normalise",
+    "pointwise",
+    "relu",
+    "whole",
+]
+
+
+class Conv(nn.Module):
+    """A 3D convolution without bias. Its kernel is laid out (T, H, W, in, out), as Flax's is."""
+
+    features: int
+    size: Triple
+    strides: Triple = (1, 1, 1)
+    padding: Padding = "SYMMETRIC"
+    dtype: Any = jnp.float32
+    plain: bool = False
+
+    @nn.compact
+    def __call__(self, x: Activations) -> Activations:
+        shape = (*self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(self.dtype)
+        windows = make_windows(x.shape[1:-1], self.size, self.strides, self.padding)
+        convolve = convolution.convolve_natively if self.plain else convolution.convolve
+        return slide(lambda x, windows: convolve(x.astype(self.dtype), kernel, windows), x, windows, 0)
+
+
+class ConvNorm(Conv):
+    """A convolution, then BatchNorm, which uses the batch's own statistics only in training."""
+
+    epsilon: float = 1e-5
+    train: bool = False
+
+    @nn.compact
+    def __call__(self, x: Activations) -> Activations:
+        norm = nn.BatchNorm(
+            not self.train, momentum=0.9, epsilon=self.epsilon, dtype=self.dtype, name="norm"
+        )
+        return pointwise(norm, super().__call__(x))
+
+
+def max_pool(
+    x: Activations,
+    size: Triple,
+    strides: Triple = (1, 1, 1),
+    padding: Padding = "SYMMETRIC",
+    *,
+    plain: bool = False,
+) -> Activations:
+    """Max pooling. In a tie the whole gradient goes to the first of the equals, as in PyTorch."""
+    pool = nonlinear.max_pool_natively if plain else nonlinear.max_pool
+    return slide(pool, x, make_windows(x.shape[1:-1], size, strides, padding), -np.inf)
+
+
+def relu(x: Activations) -> Activations:
+    return pointwise(nonlinear.relu, x)
+
+
+def add(x: Activations, y: Activations) -> Activations:
+    return pointwise(jnp.add, x, y)
+
+
+def concatenate(branches: Sequence[Activations]) -> Activations:
+    """Joins the branches' channels."""
+    return pointwise(lambda *arrays: jnp.concatenate(arrays, axis=-1), *branches)
+
+
+def normalise(x: Activations, mean: Sequence[float], std: Sequence[float]) -> Activations:
+    """(x - mean) / std for each colour."""
+    if x.shape[-1] != len(mean):
+        raise ValueError(f"The model takes {len(mean)} colour channels, but got {x.shape[-1]}.")
+
+    def per_colour(values: Sequence[float], like: Array) -> np.ndarray:
+        return np.reshape(values, (1, 1, 1, 1, -1)).astype(like.dtype)
+
+    return pointwise(lambda x: (x - per_colour(mean, x)) / per_colour(std, x), x)

@@ -1,0 +1,57 @@
+"""Turns a Flax module made of our layers into an `apply_fn` that knows the shortcuts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sva_jax.core.classifier import Accelerated, Clip, Editor, Logits
+from sva_jax.models.fast import cone
+from sva_jax.models.fast.convolution import Reuse, kernels_transformed_ahead
+from sva_jax.models.fast.hoisting import hoist
+
+_REUSE = Reuse(calls=10, batch=1)
+# With more of the clip edited than this, the cones cover it within the first layers.
+_MOST_EDITED_SHARE = 1 / 8
+
+
+@dataclass(frozen=True)
+class Network(Accelerated):
+    """`Classifier(Network(module), variables)` prepares kernels once and uses the temporal cone.
+
+    The module must touch its activations only through `sva_jax.models.layers`. If it has a `dtype`
+    attribute, verdicts set that to float32.
+    """
+
+    module: nn.Module
+    gives_logits: bool = False
+
+    def __call__(self, params: Any, clips: cone.Activations) -> Array:
+        return self.module.apply(params, clips)  # type: ignore[return-value]
+
+    @property
+    def in_float32(self) -> "Network":
+        is_reduced = jnp.dtype(getattr(self.module, "dtype", None) or "float32").itemsize < 4
+        return replace(self, module=self.module.clone(dtype=jnp.float32)) if is_reduced else self
+
+    def prepare(self, params: Any, like: Clip) -> Callable[[Clip], Logits]:
+        with kernels_transformed_ahead(_REUSE):
+            return _traced_once(hoist(lambda clip: self(params, clip[None])[0], like))
+
+    def prepare_edits(self, params: Any, like: Clip, count: int) -> Editor | None:
+        if getattr(self.module, "plain", False) or count > max(1, _MOST_EDITED_SHARE * len(like)):
+            return None
+        edit = jnp.zeros(count, int), like[:count]
+        with kernels_transformed_ahead(_REUSE):
+            edited = hoist(lambda *inputs: self(params, cone.edit(*inputs))[0], like, *edit)
+        return lambda clip: _traced_once(hoist(partial(edited, clip), *edit))
+
+
+def _traced_once(function: jax.tree_util.Partial) -> Callable[..., Array]:
+    """Under jit, every loop that calls the network shares its trace and its derivative's."""
+    return partial(jax.jit(function.func), *function.args)

@@ -1,0 +1,1 @@
+"""Checkpoints: fetching them, reading the publishers' formats, and storing our own."""

@@ -1,0 +1,55 @@
+"""Our own weights file: safetensors, with all that it takes to rebuild the model in its header."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors
+import safetensors.numpy
+
+from sva_jax.core.spec import ClipSpec
+from sva_jax.files import staged
+from sva_jax.models.weights.layouts import Tensors
+
+_HEADER_KEY = "sva_jax"
+FORMAT_VERSION = 1
+
+
+class Weights(NamedTuple):
+    architecture: str
+    spec: ClipSpec
+    class_names: tuple[str, ...]
+    tensors: Tensors
+
+
+def is_safetensors(first_bytes: bytes) -> bool:
+    return first_bytes[8:9] == b"{"  # the JSON header follows its length
+
+
+def save_weights(path: Path, weights: Weights) -> None:
+    header = {
+        "version": FORMAT_VERSION,
+        "architecture": weights.architecture,
+        "spec": dataclasses.asdict(weights.spec),
+        "class_names": weights.class_names,
+    }
+    with staged(path) as draft:
+        draft.write_bytes(safetensors.numpy.save(weights.tensors, {_HEADER_KEY: json.dumps(header)}))
+
+
+def read_safetensors(path: Path) -> Weights | Tensors:
+    """Our weights or, from somebody else's file, its bare tensors."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
+        if _HEADER_KEY not in metadata:
+            return tensors
+        header = json.loads(metadata[_HEADER_KEY])
+        if header["version"] > FORMAT_VERSION:
+            raise ValueError(f"it has format version {header['version']}, so upgrade sva_jax")
+        spec, class_names = ClipSpec(**header["spec"]), tuple(header["class_names"])
+        return Weights(header["architecture"], spec, class_names, tensors)
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot read the weights in {path}: {error}.") from None

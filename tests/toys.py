@@ -1,0 +1,62 @@
+"""Small models and clips whose answers are known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import sva_jax as sva
+from sva_jax.data.motions import MOTIONS, draw_motion
+
+SHAPE = (6, 4, 4, 3)
+KEY = jax.random.key(0)
+
+
+def _linear(weights, clips):
+    return (clips - 0.5).reshape(len(clips), -1) @ weights
+
+
+def _perceptron(weights, clips):
+    return jnp.tanh(_linear(weights[0], clips)) @ weights[1]
+
+
+def _normal(seed, *shape):
+    return jnp.asarray(np.random.default_rng(seed).normal(size=shape), jnp.float32)
+
+
+def linear(seed=0, classes=2):
+    return sva.Classifier(_linear, _normal(seed, np.prod(SHAPE), classes))
+
+
+def perceptron(seed=0):
+    return sva.Classifier(_perceptron, (_normal(seed, np.prod(SHAPE), 16) / 3, _normal(1, 16, 5)))
+
+
+def wrapped(model, before=lambda clips: clips, after=lambda logits: logits):
+    def apply_fn(params, clips):
+        return after(model.apply_fn(params, before(clips)))
+
+    return sva.Classifier(apply_fn, model.params)
+
+
+def clips(seed=0, batch=3, dtype=np.float32):
+    """Includes black and white pixels, where the range binds."""
+    values = np.random.default_rng(seed).uniform(-0.1, 1.1, (batch, *SHAPE)).clip(0, 1)
+    return (values * 255).round().astype(dtype) if dtype == np.uint8 else values.astype(dtype)
+
+
+def attack(model, clips, method="mog+pgd", key=KEY, **options):
+    """Attacks the model's own predictions."""
+    options = {"num_frames": 2, "eps": 8 / 255, **options}
+    labels = model(clips, KEY).argmax(-1)
+    return sva.search_and_attack(model, clips, labels, key, method=method, **options)
+
+
+def motion_clips(spec, count, seed=0):
+    generator, labels = np.random.default_rng(seed), np.arange(count) % len(MOTIONS)
+    return np.stack([draw_motion(list(MOTIONS)[i], spec, generator) for i in labels]), labels
+
+
+def relative_error(actual, expected):
+    actual, expected = (np.asarray(x, np.float64) for x in (actual, expected))
+    assert actual.shape == expected.shape
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
