@@ -87,4 +87,5 @@ class InceptionI3D(nn.Module):
                 x = _pool(x, *_POOL_BEFORE[name])
             x = getattr(self, name)(x)
         size = [min(pair) for pair in zip((2, 7, 7), x.shape[2:], strict=True)]
-        return self.logits["conv3d"](F.avg_pool3d(x.float(), size, 1).to(x.dtype)).mean((2, 3, 4))
+        exact = torch.promote_types(x.dtype, torch.float32)  # the CPU cannot pool bfloat16
+        return self.logits["conv3d"](F.avg_pool3d(x.to(exact), size, 1).to(x.dtype)).mean((2, 3, 4))

@@ -79,3 +79,9 @@ def run(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    """Small programs take far longer to optimise than to run. Slow tests compile as users do."""
+    jax.config.update("jax_disable_most_optimizations", "slow" not in request.keywords)

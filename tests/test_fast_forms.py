@@ -72,7 +72,9 @@ def test_any_plan_gives_the_native_convolution_and_its_gradients(chosen, batch):
     assert_matches_native(chosen, batch)
 
 
-@pytest.mark.parametrize(("channels_out", "tiles"), [(8, (5, 4, 2)), (32, (4, 4, 4)), (8, (1, 1, 1))])
+@pytest.mark.parametrize(
+    ("channels_out", "tiles"), [(8, (5, 4, 2)), (32, (4, 4, 4)), (8, (1, 1, 1))]
+)
 def test_blocks_that_do_not_divide_the_tiles(monkeypatch, channels_out, tiles):
     monkeypatch.setattr(plan.Plan, "block_count", lambda self, batch: 7)
     windows = (Window(3, 1, (0, 2)), Window(3, 1, (1, 1)), Window(3, 1, (1, 0)))
@@ -100,7 +102,11 @@ def test_jvp_second_derivatives_and_vmap_over_either_operand():
 
 @pytest.mark.parametrize(
     ("size", "strides", "padding"),
-    [((3, 3, 3), (1, 1, 1), "SAME"), ((1, 3, 3), (2, 2, 2), "SYMMETRIC"), ((2, 3, 2), (2, 2, 2), "SAME")],
+    [
+        ((3, 3, 3), (1, 1, 1), "SAME"),
+        ((1, 3, 3), (2, 2, 2), "SYMMETRIC"),
+        ((2, 3, 2), (2, 2, 2), "SAME"),
+    ],
 )
 def test_max_pooling_gives_a_tie_to_the_first(size, strides, padding):
     x = normal(2, 5, 8, 7, 3).round() - 1  # few distinct values, and many below the padding's zero
@@ -151,7 +157,9 @@ def test_the_cone_is_exact_at_the_ends_and_where_patches_overlap(length, edits):
                 return Branching(plain=True).apply(variables, whole[None])[0]
 
             return [
-                jax.vmap(jax.value_and_grad(lambda p, f, net=net: net(f, p)[0]), (None, 0))(pixels, edits)
+                jax.vmap(jax.value_and_grad(lambda p, f, net=net: net(f, p)[0]), (None, 0))(
+                    pixels, edits
+                )
                 for net in (edited, plain)
             ]
 
@@ -159,7 +167,9 @@ def test_the_cone_is_exact_at_the_ends_and_where_patches_overlap(length, edits):
 
 
 def test_attacks_agree_with_and_without_the_fast_forms(demo_model):
-    clips = toys.motion_clips(sva.ClipSpec(num_frames=16, resize=15, crop=15), 1)[0] / np.float32(255)
+    clips = toys.motion_clips(sva.ClipSpec(num_frames=16, resize=15, crop=15), 1)[0] / np.float32(
+        255
+    )
     plain = sva.load_model("demo", plain=True)
     fast, slow = (toys.attack(model, clips, "fri-g+fgsm") for model in (demo_model, plain))
     assert (fast.frames == slow.frames).all()
@@ -194,7 +204,9 @@ def test_a_chosen_frame_without_a_gradient_is_told_from_a_blind_model():
 
 
 def test_weight_gradients_are_right_after_preparation(demo_model):
-    clip = jnp.asarray(toys.motion_clips(sva.ClipSpec(num_frames=8, resize=12, crop=12), 1)[0][0] / 255)
+    clip = jnp.asarray(
+        toys.motion_clips(sva.ClipSpec(num_frames=8, resize=12, crop=12), 1)[0][0] / 255
+    )
 
     @jax.jit
     @jax.grad

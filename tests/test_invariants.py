@@ -41,7 +41,9 @@ def test_only_chosen_frames_change_and_by_at_most_eps(method, seed, eps):
     assert adversarial.min() >= 0 and adversarial.max() <= 1
     assert (adversarial != clips).any() == (eps > 0)
     assert (mask.sum(axis=1) == (6 if "dense" in method else 2)).all()
-    assert all(set(np.flatnonzero(m)) == set(f.tolist()) for m, f in zip(mask, result.frames, strict=True))
+    assert all(
+        set(np.flatnonzero(m)) == set(f.tolist()) for m, f in zip(mask, result.frames, strict=True)
+    )
     assert not result.status.any()
 
 

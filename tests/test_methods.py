@@ -52,7 +52,9 @@ def test_fri_is_the_loss_after_attacking_the_frame_alone():
 def test_a_probe_replaces_the_methods_attack_in_scoring_only():
     method = sva.Method(sva.TopN(sva.FRI(probe=sva.FGSM())), sva.PGD())
     result = toys.attack(MODEL, CLIPS, method)
-    np.testing.assert_allclose(result.scores, toys.attack(MODEL, CLIPS, "fri+fgsm").scores, atol=1e-5)
+    np.testing.assert_allclose(
+        result.scores, toys.attack(MODEL, CLIPS, "fri+fgsm").scores, atol=1e-5
+    )
     assert (result.gradient_passes == 1 + 4).all()
 
 
@@ -104,7 +106,12 @@ def test_greedy_takes_every_frame_once_when_all_scores_tie():
 
 
 def test_baselines():
-    assert toys.attack(MODEL, CLIPS, "uniform+fgsm", num_frames=4).frames[0].tolist() == [0, 1, 3, 4]
+    assert toys.attack(MODEL, CLIPS, "uniform+fgsm", num_frames=4).frames[0].tolist() == [
+        0,
+        1,
+        3,
+        4,
+    ]
     many = toys.attack(MODEL, toys.clips(batch=600), "random+fgsm")
     assert not many.scores.any()
     np.testing.assert_allclose(many.mask.mean(axis=0), 2 / 6, atol=0.06)

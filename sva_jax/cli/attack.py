@@ -31,7 +31,9 @@ def attack(
     ] = None,
     target: Annotated[str | None, typer.Option(metavar="CLASS", help="A class to reach.")] = None,
     seed: options.Seed = 0,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace earlier results.")
+    ] = False,
 ) -> None:
     """Attack videos. For each, write adversarial.mkv, result.json and summary.png."""
     radius = parse_eps(eps)
@@ -91,8 +93,9 @@ def _print_record(record: dict[str, Any], folder: Path, seconds: float) -> None:
     else:
         lines["after"] = prediction("adversarial")
         lines["frames"] = (
-            f"{record['frames']} of {len(record['scores'])} (in the video: {record['source_frames']})"
-            f", changed by at most {record['largest_change_in_levels']}/255"
+            f"{record['frames']} of {len(record['scores'])} "
+            f"(in the video: {record['source_frames']}), "
+            f"changed by at most {record['largest_change_in_levels']}/255"
         )
     if (status := Status[record["status"].upper()]) != Status.OK:
         lines["warning"] = status.message

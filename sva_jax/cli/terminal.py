@@ -27,7 +27,9 @@ def report_error(error: object) -> None:
 def activity(description: str) -> Iterator[Callable[[str], None]]:
     """A spinner with the time so far, for work that writes nothing. Yields a way to rename it."""
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    progress = Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal)
+    progress = Progress(
+        *columns, console=messages, transient=True, disable=not messages.is_terminal
+    )
 
     def describe(description: str) -> None:
         progress.update(task, description=printable(description))

@@ -45,7 +45,8 @@ def search_and_attack(
         method: A name such as "fri-g+pgd", or a `Method`.
         targets: (B,) classes to reach. Without them, any class but the label will do.
         loss: `loss(logits, label)` for one clip. It drives scoring, search and attack.
-        chunk_size: The most passes to run at once, which bounds memory. The default suits the device.
+        chunk_size: The most passes to run at once, which bounds memory. The default suits the
+            device.
     """
     inputs = model, clips, labels, targets, key, eps
     return _run(driver.search_and_attack, as_method(method), inputs, num_frames, loss, chunk_size)

@@ -108,7 +108,9 @@ def _rules(batch: Batch, eps: Any, classes: int) -> Rules:
     if batch.clips.dtype != np.uint8:
         low, high = batch.clips.min(), batch.clips.max()
         yield (
-            (low >= -_ROUNDING_NOISE) & (high <= 1 + _ROUNDING_NOISE) & ~jnp.isnan(batch.clips).any(),
+            (low >= -_ROUNDING_NOISE)
+            & (high <= 1 + _ROUNDING_NOISE)
+            & ~jnp.isnan(batch.clips).any(),
             lambda: (
                 f"Float clips must lie in [0, 1] without NaN, but span {low:.4g} to {high:.4g}. "
                 "Divide 8-bit values by 255, and normalise inside the model."

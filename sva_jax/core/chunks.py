@@ -1,6 +1,7 @@
 """Bounded memory: how many clips and trial attacks run at once, and the loop that runs them."""
 
 from collections.abc import Callable
+from functools import partial
 from math import ceil, prod
 from typing import Any, NamedTuple
 
@@ -50,13 +51,14 @@ def map_in_chunks(
     """
     length = len(jax.tree.leaves(items)[0])
     chunks = ceil(length / chunk_size)
-    if chunks == 1:
-        return jax.vmap(function)(items)
     size = ceil(length / chunks)
+    on_chunk = jax.vmap(function) if size > 1 else partial(_on_one, function)
+    if chunks == 1:
+        return on_chunk(items)
 
     @jax.jit  # traced once, for both the shapes and the loop
     def run_chunk(start: Array) -> Any:
-        return jax.vmap(function)(jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), items))
+        return on_chunk(jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), items))
 
     def add_chunk(index: Array, results: Any) -> Any:
         # Both slices clamp their start, so the last chunk overlaps the one before it.
@@ -70,3 +72,9 @@ def map_in_chunks(
     shapes = jax.eval_shape(run_chunk, jnp.int32(0))
     empty = jax.tree.map(lambda one: jnp.zeros((length, *one.shape[1:]), one.dtype), shapes)
     return lax.fori_loop(0, chunks if count is None else -(-count // size), add_chunk, empty)
+
+
+def _on_one(function: Callable[[Any], Any], items: Any) -> Any:
+    """`vmap` over one item, without the cost of tracing everything again."""
+    result = function(jax.tree.map(lambda x: x[0], items))
+    return jax.tree.map(lambda x: jnp.asarray(x)[None], result)

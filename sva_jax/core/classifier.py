@@ -43,8 +43,7 @@ class Accelerated(ABC):
         return None
 
 
-def _static(**options: Any) -> Any:
-    return field(metadata={"static": True}, **options)
+_STATIC = {"static": True}
 
 
 @jax.tree_util.register_dataclass
@@ -61,12 +60,12 @@ class Classifier:
         random: Whether the model is random. If so it is called as `apply_fn(params, clips, key)`.
     """
 
-    apply_fn: Callable[..., Array] = _static()
+    apply_fn: Callable[..., Array] = field(metadata=_STATIC)
     params: Any = field(repr=False)
     _: KW_ONLY
-    spec: ClipSpec | None = _static(default=None)
-    class_names: tuple[str, ...] | None = _static(default=None, repr=False)
-    random: bool = _static(default=False)
+    spec: ClipSpec | None = field(metadata=_STATIC, default=None)
+    class_names: tuple[str, ...] | None = field(metadata=_STATIC, default=None, repr=False)
+    random: bool = field(metadata=_STATIC, default=False)
 
     def __post_init__(self) -> None:
         if self.class_names is not None:
@@ -99,7 +98,9 @@ class Classifier:
         logits = apply_fn(self.params, clips, *([key] if self.random else []))
         shape = getattr(logits, "shape", type(logits).__name__)
         if not isinstance(shape, tuple) or len(shape) != 2 or shape[0] != len(clips):
-            raise ValueError(f"The model must return logits of shape ({len(clips)}, K), not {shape}.")
+            raise ValueError(
+                f"The model must return logits of shape ({len(clips)}, K), not {shape}."
+            )
         return logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
 
 

@@ -39,7 +39,9 @@ def score(
 
 
 @_jit
-def search(model: Classifier, batch: Batch, eps: Array, part: Strategy, **options: Any) -> Selection:
+def search(
+    model: Classifier, batch: Batch, eps: Array, part: Strategy, **options: Any
+) -> Selection:
     count = options["count"]
 
     def solve(job: _Job) -> Selection:
@@ -171,7 +173,9 @@ class _Job:
             return saw_nothing
 
         def look_at_all_frames(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            whole = differentiate(lambda x: problem.forward(x, self.key), problem.goal, problem.clip)
+            whole = differentiate(
+                lambda x: problem.forward(x, self.key), problem.goal, problem.clip
+            )
             return jnp.array(False), whole.usage.responsive == 0
 
         # A loop of at most one round, because under vmap a cond would always run both branches.

@@ -43,7 +43,9 @@ def as_method(method: str | Strategy) -> Strategy:
 
 def as_attack(method: str | Method | Attack) -> Attack:
     """An attack, by itself or from a method, either of them by name."""
-    found = method if isinstance(method, Attack) else ATTACKS.get(_tidy(method)) or as_method(method)
+    found = (
+        method if isinstance(method, Attack) else ATTACKS.get(_tidy(method)) or as_method(method)
+    )
     if not isinstance(found, Attack | Method):
         raise ValueError(f"{found} chooses its own frames. Name an attack: {', '.join(ATTACKS)}.")
     return _hashable(found.attack if isinstance(found, Method) else found)

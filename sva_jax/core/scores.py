@@ -34,7 +34,9 @@ class Score(Part):
     ) -> tuple[Scores, Usage]:
         wanted = jnp.ones(problem.length, bool) if wanted is None else wanted
         scores, usage = self(problem, attack, wanted, key)
-        chex.assert_shape(scores, (problem.length,), custom_message="A score gives one number a frame")
+        chex.assert_shape(
+            scores, (problem.length,), custom_message="A score gives one number a frame"
+        )
         scores = scores.astype(problem.clip.dtype)
         return jnp.nan_to_num(scores, nan=jnp.finfo(scores.dtype).min), usage
 

@@ -96,7 +96,7 @@ class Greedy(_ScoredSearch):
                 lambda: (clip, Usage().total()),
             )
             usage += scoring + attacking + working.shared.usage
-            return clip, Choice(frames, jnp.where(index == 0, scores, clean_scores), usage)
+            return clip, Choice(frames, lax.select(index == 0, scores, clean_scores), usage)  # type: ignore[arg-type]
 
         nothing = Choice(jnp.full(count, -1), jnp.zeros(problem.length, problem.clip.dtype))
         return lax.fori_loop(0, count, add_frame, (problem.clip, nothing))[1]

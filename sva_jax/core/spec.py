@@ -59,7 +59,9 @@ class ClipSpec:
         steps = np.arange(self.num_frames)
         if self.sampling == "authors":
             return np.minimum(1 + steps * (length // self.num_frames), length - 1)
-        stride = self.stride * (frame_rate / self.frame_rate if frame_rate and self.frame_rate else 1)
+        stride = self.stride * (
+            frame_rate / self.frame_rate if frame_rate and self.frame_rate else 1
+        )
         offsets = np.floor(steps * stride + 1e-6).astype(int)
         if offsets[-1] >= length:
             return np.linspace(0, length - 1, self.num_frames).round().astype(int)

@@ -59,13 +59,13 @@ def _video_stream(container: av.container.InputContainer, path: Path) -> av.Vide
 
 def frames(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
     """Every frame in the decoder's order. Timestamps and seeking go wrong in real files."""
-    return stream.container.decode(stream)  # type: ignore[union-attr]
+    return stream.container.decode(stream)  # type: ignore[attr-defined]
 
 
 def likely_length(path: Path) -> int:
     """The number of packets that should give a frame. Counting them needs no decoding."""
     with open_video(path) as stream:
-        packets = stream.container.demux(stream)  # type: ignore[union-attr]
+        packets = stream.container.demux(stream)  # type: ignore[attr-defined]
         return sum(packet.size > 0 and not packet.is_discard for packet in packets)
 
 

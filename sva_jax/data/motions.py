@@ -35,7 +35,7 @@ def draw_motion(
     cover = np.clip((outline - np.hypot(dx, dy)) * spec.crop / 2 + 0.5, 0, 1)
 
     waves = np.sin(np.stack([x, y, np.ones_like(x)], axis=-1) @ uniform(-5, 5, (3, 3)))
-    background = uniform(0.35, 0.65, 3) + 0.08 * waves
-    colour = generator.choice([-1, 1], 3) * uniform(0.1, 0.25, 3)
-    pixels = background + cover[..., None] * colour + generator.normal(0, 0.005, spec.shape)
+    background = uniform(0.4, 0.55, 3) + 0.025 * waves
+    colour = uniform(0.03, 0.1, 3)
+    pixels = background + cover[..., None] * colour + generator.normal(0, 0.002, spec.shape)
     return (np.clip(pixels, 0, 1) * 255).round().astype(np.uint8)

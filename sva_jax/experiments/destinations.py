@@ -33,7 +33,9 @@ def check_free(folder: Path, *, overwrite: bool) -> None:
     if not existing.is_dir():
         raise NotADirectoryError(f"{existing} is a file, so results cannot go in it.")
     if existing == folder and any(folder.iterdir()) and not overwrite:
-        raise FileExistsError(f"{folder} already has files. Choose another --out, or add --overwrite.")
+        raise FileExistsError(
+            f"{folder} already has files. Choose another --out, or add --overwrite."
+        )
     try:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:

@@ -31,7 +31,7 @@ def draw_summary(
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(11, 7), dpi=110, layout="constrained")
         figure.suptitle(_title(record), fontsize=12)
-        top, bottom = figure.subfigures(2, 1, height_ratios=[2, 4.2])
+        top, bottom = np.ravel(figure.subfigures(2, 1, height_ratios=[2, 4.2]))  # type: ignore[call-overload]
         _draw_scores(top.subplots(), record)
         shown = record["frames"][:_MOST_FRAMES_SHOWN] or [len(clean) // 2]
         left, right = bottom.subfigures(1, 2, width_ratios=[1.45 * len(shown) + 0.4, 5])
@@ -45,7 +45,7 @@ def draw_summary(
 def _title(record: dict[str, Any]) -> str:
     settings = record["settings"]
     verdict = {
-        "fooled": f"fooled: {record['clean_class']} \N{RIGHTWARDS ARROW} {record['adversarial_class']}",
+        "fooled": f"fooled: {record['clean_class']} → {record['adversarial_class']}",
         "survived": f"not fooled: {record['adversarial_class']}",
         "nothing to attack": f"nothing to attack: {record['reason']}",
     }[record["outcome"]]
@@ -63,7 +63,7 @@ def _draw_scores(axes: Axes, record: dict[str, Any]) -> None:
     axes.set(xlabel="Frame of the clip", xlim=(-0.7, len(scores) - 0.3))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if scores.any():
-        # FRI's scores are losses, far from zero and often negative: bars from zero would all look alike.
+        # FRI's scores are losses, often far below zero: bars from zero would all look alike.
         floor = 0 if scores.min() >= 0 else scores.min() - 0.1 * (np.ptp(scores) or 1)
         heights = scores - floor
         axes.set_ylabel("Score on the clean clip")
@@ -77,7 +77,11 @@ def _draw_scores(axes: Axes, record: dict[str, Any]) -> None:
 
 
 def _draw_frames(
-    panel: SubFigure, record: dict[str, Any], clean: np.ndarray, attacked: np.ndarray, shown: list[int]
+    panel: SubFigure,
+    record: dict[str, Any],
+    clean: np.ndarray,
+    attacked: np.ndarray,
+    shown: list[int],
 ) -> None:
     gain = 127 // max(record["largest_change_in_levels"], 1)
     grid = panel.subplots(3, len(shown), squeeze=False)
@@ -85,7 +89,9 @@ def _draw_frames(
         change = attacked[frame].astype(int) - clean[frame]
         pictures = clean[frame], attacked[frame], np.clip(128 + gain * change, 0, 255)
         for axes, picture in zip(column, pictures, strict=True):
-            axes.imshow(picture.astype(np.uint8), interpolation="nearest" if len(picture) < 100 else None)
+            axes.imshow(
+                picture.astype(np.uint8), interpolation="nearest" if len(picture) < 100 else None
+            )
             axes.set(xticks=[], yticks=[], frame_on=False)
         column[0].set_title(f"Frame {frame}", fontsize=10)
     names = "Clean", "Attacked", f"Change \N{MULTIPLICATION SIGN} {gain}"

@@ -14,7 +14,7 @@ from sva_jax.models.loading import load_model
 from sva_jax.models.weights.stored import Weights, save_weights
 from sva_jax.models.zoo import ASSETS, ZOO
 
-STEPS, BATCH_SIZE, TEST_BATCHES = 700, 16, 25
+STEPS, BATCH_SIZE, TEST_BATCHES = 400, 16, 25
 
 
 def main() -> None:

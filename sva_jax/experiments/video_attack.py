@@ -109,7 +109,9 @@ class VideoAttack:
             write_clip(clip_file, self.result.adversarial)
             names = self.model.class_names or ()
             draw_summary(record, self.sampled.clip, self.result, names).savefig(figure_file)
-            record_file.write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
+            record_file.write_text(
+                json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace"
+            )
 
 
 def start_attack(

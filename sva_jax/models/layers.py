@@ -46,7 +46,9 @@ class Conv(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(self.dtype)
         windows = make_windows(x.shape[1:-1], self.size, self.strides, self.padding)
         convolve = convolution.convolve_natively if self.plain else convolution.convolve
-        return slide(lambda x, windows: convolve(x.astype(self.dtype), kernel, windows), x, windows, 0)
+        return slide(
+            lambda x, windows: convolve(x.astype(self.dtype), kernel, windows), x, windows, 0
+        )
 
 
 class ConvNorm(Conv):

@@ -52,7 +52,9 @@ def load_model(
     classes = len(loaded.class_names)
     if class_names is not None and len(class_names) != classes:
         raise ValueError(f"The weights have {classes} classes, but {len(class_names)} were named.")
-    module = ZOO[loaded.architecture].module(num_classes=classes, dtype=jnp.dtype(dtype), plain=plain)
+    module = ZOO[loaded.architecture].module(
+        num_classes=classes, dtype=jnp.dtype(dtype), plain=plain
+    )
     with jax.ensure_compile_time_eval():
         variables = jax.device_put(unflatten_dict(loaded.tensors, sep="/"))
     return Classifier(
@@ -186,13 +188,16 @@ def _convert(architecture: str, path: Path, tensors: Tensors) -> Weights:
     }
     names = _shapes(architecture, len(entry.class_names))
     layout = max(
-        (*entry.layouts, OURS), key=lambda layout: sum(layout.their_name(n) in theirs for n in names)
+        (*entry.layouts, OURS),
+        key=lambda layout: sum(layout.their_name(n) in theirs for n in names),
     )
     head = theirs.get(layout.their_name(HEAD_BIAS))
     classes = len(entry.class_names) if head is None else head.size
     is_published = classes == len(entry.class_names)
     class_names = entry.class_names if is_published else tuple(map(str, range(classes)))
-    return Weights(architecture, entry.spec, class_names, _fit(architecture, path, theirs, layout, classes))
+    return Weights(
+        architecture, entry.spec, class_names, _fit(architecture, path, theirs, layout, classes)
+    )
 
 
 def _fit(architecture: str, path: Path, theirs: Tensors, layout: Layout, classes: int) -> Tensors:

@@ -15,9 +15,9 @@ from sva_jax.models.fast import cone
 from sva_jax.models.fast.convolution import Reuse, kernels_transformed_ahead
 from sva_jax.models.fast.hoisting import hoist
 
-_REUSE = Reuse(calls=10, batch=1)
+_REUSE = Reuse(calls=6, batch=1)
 # With more of the clip edited than this, the cones cover it within the first layers.
-_MOST_EDITED_SHARE = 1 / 8
+_MOST_EDITED_SHARE = 1 / 16
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import flax.linen as nn
 from sva_jax.core.spec import ClipSpec
 from sva_jax.models.i3d import InceptionI3D
 from sva_jax.models.resnet import R3D
-
 from sva_jax.models.weights.download import Download
 from sva_jax.models.weights.layouts import DEEPMIND, PIERGIAJ, TORCHVISION, Layout
 
@@ -65,7 +64,9 @@ ZOO = {
     ),
     "r3d_18": Architecture(
         R3D,
-        ClipSpec(num_frames=16, stride=1, frame_rate=15, resize=(128, 171), crop=112, antialias=False),
+        ClipSpec(
+            num_frames=16, stride=1, frame_rate=15, resize=(128, 171), crop=112, antialias=False
+        ),
         (TORCHVISION,),
         {"kinetics400": (Download(f"{_TORCHVISION_SITE}/r3d_18-b3b3357e.pth", "sha256:b3b3357e"),)},
     ),

@@ -11,7 +11,7 @@ from sva_jax.models.fast.window import Window
 
 # Costs in multiply-adds of a large matrix product, fitted to timings of single layers. They only
 # rank plans: every plan gives the same answer, up to rounding.
-_WRITE_VALUE = 7
+_WRITE_VALUE = 10
 _READ_KERNEL_VALUE = 20
 _WRITE_KERNEL_VALUE = 30
 _LAUNCH = 1e6
@@ -79,7 +79,9 @@ class Plan:
         """The axes after folding. A folded axis has its padding in it."""
         lengths, windows, *_ = self.geometry
         axes = []
-        for length, window, fold, tile in zip(lengths, windows, self.folds, self.tiles, strict=True):
+        for length, window, fold, tile in zip(
+            lengths, windows, self.folds, self.tiles, strict=True
+        ):
             folded = Window(ceil(window.size / fold))
             if fold > 1:
                 axes.append(Axis(folded.span(window.count(length)), folded, tile))

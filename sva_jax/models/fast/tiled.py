@@ -128,7 +128,7 @@ def _over_blocks(add_block: Callable[..., Array], total: Array, *sides: _Side) -
 def _sides(
     axes: Sequence[Axis], batch: int, blocks: int, *, mirrored: bool = False
 ) -> tuple[_Side, _Side]:
-    """The inputs' side and the outputs'. Reversing every tile has the effect of a flipped kernel."""
+    """The inputs' side and the outputs'. Reversing every tile is like flipping the kernel."""
     tiled = [axis for axis in axes if axis.tile > 1]
     order = np.s_[:, :: -1 if mirrored else 1]
     input_tiles = [

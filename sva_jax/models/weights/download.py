@@ -20,12 +20,14 @@ class Download:
             pooch.HTTPDownloader(progressbar=True, chunk_size=2**20)(self.url, path, None)
         except OSError as error:  # which includes every error of the network
             raise OSError(
-                f"Could not download {self.url} ({error.strerror or type(error).__name__}). Try "
+                f"Could not download {self.url} ({_cause(error)}). Try "
                 "again, or fetch it yourself and give its path as the weights."
             ) from error
         algorithm, digits = self.known_hash.split(":")
         if not (found := _digest(path, algorithm)).startswith(digits):
-            raise OSError(f"{self.url} has {algorithm} hash {found}, not {digits}. It was discarded.")
+            raise OSError(
+                f"{self.url} has {algorithm} hash {found}, not {digits}. It was discarded."
+            )
         return path
 
 
@@ -34,3 +36,10 @@ def _digest(path: Path, algorithm: str) -> str:
     if algorithm == "git-blob":
         return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
     return hashlib.new(algorithm, content).hexdigest()
+
+
+def _cause(error: OSError) -> str:
+    response = getattr(error, "response", None)
+    return error.strerror or (
+        type(error).__name__ if response is None else f"HTTP {response.status_code}"
+    )

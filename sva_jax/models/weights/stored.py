@@ -35,7 +35,9 @@ def save_weights(path: Path, weights: Weights) -> None:
         "class_names": weights.class_names,
     }
     with staged(path) as draft:
-        draft.write_bytes(safetensors.numpy.save(weights.tensors, {_HEADER_KEY: json.dumps(header)}))
+        draft.write_bytes(
+            safetensors.numpy.save(weights.tensors, {_HEADER_KEY: json.dumps(header)})
+        )
 
 
 def read_safetensors(path: Path) -> Weights | Tensors:

@@ -1,0 +1,179 @@
+"""The `sva` command, as a user runs it."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.image import imread
+
+import sva_jax as sva
+from sva_jax.core.classes import find_class
+from sva_jax.experiments.eps import parse_eps
+from tests import toys
+
+DEMO = ("--model", "demo", "--frames", 2, "--eps", "8/255")
+
+
+@pytest.fixture
+def video(tmp_path, demo_model):
+    """Moves left, and is longer and larger than a clip."""
+    clip = toys.motion_clips(sva.ClipSpec(num_frames=20, resize=40, crop=40), 1)[0][0]
+    sva.write_clip(tmp_path / "my [bold]$x^$ clip.mkv", clip)
+    return tmp_path / "my [bold]$x^$ clip.mkv"
+
+
+def record_in(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def test_demo(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("sva-demo", "sva-demo-2"):
+        assert run("demo")[0] == 0
+        assert record_in(tmp_path / folder)["success"]
+
+
+def test_attack_saves_what_it_reports(run, video, tmp_path, demo_model):
+    code, output, _ = run("attack", video, *DEMO, "--label", "LEFT", "--out", tmp_path / "out")
+    assert code == 0 and video.name in output
+    folder = tmp_path / "out" / video.stem
+    record = record_in(folder)
+    assert record["clean_class"] == "left"
+    assert record["source_frames"] == [frame + 2 for frame in record["frames"]]
+    assert record["success"] == (record["adversarial_class"] != "left")
+    assert record["settings"]["eps"] == 8 / 255
+
+    clean, saved = (
+        sva.read_clip(path, demo_model.spec) for path in (video, folder / "adversarial.mkv")
+    )
+    change = np.abs(saved.astype(int) - clean).max(axis=(1, 2, 3))
+    assert np.flatnonzero(change).tolist() == sorted(record["frames"]) and change.max() == 8
+    prediction = json.loads(
+        run("predict", folder / "adversarial.mkv", "--model", "demo", "--json")[1]
+    )
+    assert prediction["class"] == record["adversarial_class"]
+    assert prediction["probability"] == pytest.approx(record["adversarial_probability"], abs=1e-5)
+    assert imread(folder / "summary.png").std() > 0.1
+
+
+@pytest.mark.parametrize("option", [("--label", "up"), ("--target", "left")])
+def test_nothing_to_attack_is_no_success(run, video, tmp_path, option):
+    code, output, _ = run("attack", video, *DEMO, *option, "--out", tmp_path)
+    record = record_in(tmp_path / video.stem)
+    assert code == 0 and "nothing to attack" in output
+    assert (record["success"], record["frames"]) == (False, [])
+
+
+def test_results_are_replaced_only_on_request(run, video, tmp_path):
+    earlier = tmp_path / video.stem
+    earlier.mkdir()
+    for name in ("result.json", "notes.txt"):
+        (earlier / name).write_text("mine")
+    code, _, errors = run("attack", video, *DEMO, "--out", tmp_path)
+    assert code == 1 and "--overwrite" in errors
+    assert (earlier / "result.json").read_text() == "mine"
+    assert run("attack", video, *DEMO, "--out", tmp_path, "--overwrite")[0] == 0
+    assert record_in(earlier)["frames"] and (earlier / "notes.txt").read_text() == "mine"
+
+    twin = shutil.copy(video, tmp_path / f"{video.stem.upper()}.avi")
+    code, _, errors = run("attack", video, twin, *DEMO, "--out", tmp_path / "new", "--overwrite")
+    assert code == 1 and "would both be saved" in errors and not (tmp_path / "new").exists()
+
+
+def test_one_broken_video_does_not_stop_the_rest(run, video, tmp_path):
+    (tmp_path / "broken.mp4").write_text("not a video")
+    code, _, errors = run(
+        "attack", tmp_path / "broken.mp4", video, *DEMO, "--out", tmp_path / "out"
+    )
+    assert code == 1 and "broken.mp4 is damaged" in errors
+    assert [path.name for path in (tmp_path / "out").iterdir()] == [video.stem]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        (("--frames", 17), "from 0 to the clip's 16 frames"),
+        (("--eps", "2"), "write 2/255"),
+        (("--eps", "0,01"), "must look like 2/255"),
+        (("--eps", "0.001"), "under one level"),
+        (("--method", "fri"), "Unknown method"),
+        (("--label", "lfet"), "nearest are 'left'"),
+        (("--target", "8"), "out of range"),
+        (("--model", "c3d"), "Unknown model"),
+        (("--weights", "nowhere"), "no weights at"),
+    ],
+)
+def test_bad_options_get_one_line_and_write_nothing(run, video, tmp_path, option, message):
+    code, output, errors = run("attack", video, *DEMO, *option, "--out", tmp_path / "out")
+    assert (code, output, len(errors.splitlines())) == (1, "", 1)
+    assert message in errors and not (tmp_path / "out").exists()
+
+
+@given(st.integers(0, 255), st.sampled_from(["{}/255", " {} / 255 ", "{}.0/255"]))
+def test_eps_as_a_fraction_or_a_decimal(levels, form):
+    assert parse_eps(form.format(levels)) == levels / 255
+    assert parse_eps(repr(levels / 256)) == levels / 256
+
+
+@given(st.text() | st.floats().map(str))
+def test_eps_is_in_range_or_refused(text):
+    try:
+        assert 0 <= parse_eps(text) <= 1
+    except ValueError as error:
+        assert "eps" in str(error)
+
+
+def test_classes_by_any_spelling_or_by_number():
+    names = ("skiing (not slalom)", "playing cello", "7", "跳舞")
+    found = [
+        find_class(name, names)
+        for name in ("Skiing_-not_slalom-", "PlayingCello", "7", "跳舞", "1")
+    ]
+    assert found == [0, 1, 2, 3, 1]
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import sva_jax.cli.main", {"jax", "numpy", "av", "matplotlib"}),
+        (
+            "import sva_jax as s; s.search_and_attack, s.load_model('demo', 'random')",
+            {"av", "matplotlib", "pooch", "typer", "torch", "filelock", "platformdirs"},
+        ),
+    ],
+)
+def test_heavy_libraries_load_only_when_needed(code, absent):
+    script = f"{code}; import sys; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert not absent & set(loaded.stdout.split())
+
+
+def test_the_type_stub_lists_the_public_names():
+    stub = (Path(sva.__file__).parent / "__init__.pyi").read_text()
+    assert sorted(re.findall(r" as (\w+)", stub)) == sorted(sva.__all__)
+    assert all(getattr(sva, name).__name__ == name for name in sva.__all__)
+
+
+@pytest.mark.slow
+def test_two_frames_fool_real_i3d(run, real_clips, i3d_checkpoint, tmp_path):
+    video = real_clips / "ucf101/Biking/v_Biking_g05_c02.avi"
+    model = ("--model", "i3d", "--weights", i3d_checkpoint)
+    assert (
+        run("attack", video, *model, "--frames", 2, "--label", "riding a bike", "--out", tmp_path)[
+            0
+        ]
+        == 0
+    )
+    record = record_in(tmp_path / video.stem)
+    assert record["success"] and len(record["frames"]) == 2
+    output = run("predict", tmp_path / video.stem / "adversarial.mkv", *model, "--json")[1]
+    assert json.loads(output)["class"] == record["adversarial_class"] != "riding a bike"

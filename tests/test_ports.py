@@ -1,0 +1,109 @@
+"""The networks against their publishers' answers."""
+
+import json
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import sva_jax as sva
+from sva_jax.models.zoo import ASSETS
+from tests import toys
+from tests.toys import relative_error
+
+
+def test_the_demo_model_is_small_and_classifies_new_clips(demo_model):
+    clips, labels = toys.motion_clips(demo_model.spec, 48, seed=12345)
+    assert (demo_model(clips).argmax(-1) == labels).mean() > 0.9
+    assert (ASSETS / "demo.safetensors").stat().st_size < 1e6
+
+
+def test_bfloat16_drives_the_attack_but_not_the_verdict(demo_model):
+    clips, labels = toys.motion_clips(demo_model.spec, 1)
+    reduced = sva.load_model("demo", dtype="bfloat16")
+    result = toys.attack(reduced, clips, "mog+fgsm", num_frames=4)
+    assert relative_error(result.clean_logits, demo_model(clips)) < 1e-5
+    assert relative_error(result.logits, demo_model(result.adversarial)) < 1e-5
+    assert 1e-4 < relative_error(result.scores, sva.mog_scores(demo_model, clips, labels)) < 0.1
+
+
+@pytest.mark.slow
+def test_i3d_gives_the_reference_logits_and_gradient(i3d_checkpoint, reference_answers):
+    expected = json.loads((reference_answers / "i3d_rgb_scratch.json").read_text())
+    blocks = np.random.default_rng(0).integers(0, 256, (1, 16, 14, 14, 3), dtype=np.uint8)
+    clips, model = blocks.repeat(16, 2).repeat(16, 3), sva.load_model("i3d", i3d_checkpoint)
+    np.testing.assert_allclose(model(clips)[0], expected["logits"], atol=1e-3)
+    norms = sva.mog_scores(model, clips, [expected["top_class"]], loss=lambda x, top: x[top])
+    np.testing.assert_allclose(norms[0], expected["top_logit_gradient_l1_per_frame"], rtol=2e-3)
+
+
+def seeded(torch, network):
+    torch.manual_seed(0)
+    network = network().eval().requires_grad_(False)
+    for name, tensor in network.state_dict().items():
+        if tensor.ndim == 1:
+            is_factor = name.endswith(("weight", "var"))
+            tensor.uniform_(0.5, 1.5) if is_factor else tensor.normal_(0, 0.1)
+        elif tensor.ndim == 5:
+            torch.nn.init.kaiming_normal_(tensor)
+    return network
+
+
+def assert_same_function(torch, network, model, shape):
+    """In float64, so that no ReLU flips and the gradients can be held to a tight bound."""
+    clips, module = np.random.default_rng(0).random((1, *shape, 3)), model.apply_fn.module
+    inputs = torch.tensor(clips, requires_grad=True)
+    normalised = (inputs - inputs.new_tensor(module.mean)) / inputs.new_tensor(module.std)
+    logits = network.double()(normalised.permute(0, 4, 1, 2, 3))
+    logits[0, 5].backward()
+    assert relative_error(model(clips), logits.detach()) < 1e-5
+    with jax.enable_x64():
+        apply = module.clone(dtype=np.float64).apply
+        params = jax.tree.map(lambda x: x.astype(float), model.params)
+        gradient = jax.jit(jax.grad(lambda x, params: apply(params, x)[0, 5]))(clips, params)
+    assert relative_error(gradient, inputs.grad) < 1e-6
+
+
+@pytest.mark.slow
+def test_r3d_18_is_torchvisions(torch, tmp_path, monkeypatch):
+    from torchvision.models.video import R3D_18_Weights, r3d_18
+
+    network = seeded(torch, r3d_18)
+    torch.save(network.state_dict(), tmp_path / "zip.pth")
+    torch.save(network.state_dict(), tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    model, from_old = (sva.load_model("r3d_18", tmp_path / name) for name in ("zip.pth", "old.pth"))
+    assert all(jax.tree.leaves(jax.tree.map(np.array_equal, model, from_old)))
+    assert_same_function(torch, network, model, (9, 36, 45))
+
+    published = R3D_18_Weights.KINETICS400_V1
+    preset, module = published.transforms(), model.apply_fn.module
+    assert (tuple(preset.mean), tuple(preset.std)) == (module.mean, module.std)
+    assert model.class_names == tuple(published.meta["categories"])
+    monkeypatch.setitem(sys.modules, "torch", None)  # it is needed only once
+    assert sva.load_model("r3d_18", tmp_path / "zip.pth").spec.resize == tuple(preset.resize_size)
+
+
+@pytest.mark.slow
+def test_i3d_is_the_benchmarks_from_a_wrapped_checkpoint_with_other_classes(torch, tmp_path):
+    from benchmarks.torch_networks import InceptionI3D
+
+    network = seeded(torch, lambda: InceptionI3D(num_classes=7))
+    state = {f"module.{name}": tensor for name, tensor in network.state_dict().items()}
+    torch.save({"epoch": 3, "state_dict": state}, tmp_path / "w.pt")
+    model = sva.load_model("i3d", tmp_path / "w.pt")
+    assert model.class_names == tuple("0123456")
+    assert_same_function(torch, network, model, (19, 37, 50))
+
+
+@pytest.mark.slow
+def test_a_checkpoint_cannot_run_code(torch, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    torch.save({"fc.weight": Payload()}, tmp_path / "w.pth")
+    with pytest.raises(ValueError, match="objects other than tensors"):
+        sva.load_model("r3d_18", tmp_path / "w.pth")
+    assert not (tmp_path / "ran").exists()

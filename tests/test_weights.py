@@ -1,0 +1,201 @@
+"""Finding, fetching, converting and keeping checkpoints."""
+
+import dataclasses
+import hashlib
+import http.server
+import json
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import chex
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import sva_jax as sva
+from sva_jax.models.loading import random_weights
+from sva_jax.models.weights.download import Download
+from sva_jax.models.weights.stored import save_weights
+from sva_jax.models.weights.tensor_bundle import data_file, read_tensor_bundle
+from sva_jax.models.zoo import ZOO
+
+WEIGHTS = random_weights("demo")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SVA_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "weights"
+
+
+def varint(value):
+    return bytes([value]) if value < 128 else bytes([value % 128 + 128]) + varint(value // 128)
+
+
+def write_bundle(index, tensors):
+    """The smallest valid TensorFlow checkpoint of these tensors: one block, no shared prefixes."""
+
+    def nested(field, message):
+        return varint(8 * field + 2) + varint(len(message)) + message
+
+    def block(entries):
+        body = b"".join(b"\0" + varint(len(k)) + varint(len(v)) + k + v for k, v in entries)
+        return body + bytes(4) + (1).to_bytes(4, "little")
+
+    data, entries = b"", [(b"", b"\x08\x01")]
+    for name, tensor in sorted(tensors.items()):
+        shape = b"".join(nested(2, b"\x08" + varint(length)) for length in tensor.shape)
+        place = b"\x20" + varint(len(data)) + b"\x28" + varint(tensor.nbytes)
+        entries.append((name.encode(), b"\x08\x01" + nested(2, shape) + place + b"\x35" + bytes(4)))
+        data += tensor.tobytes()
+    first = block(entries)
+    second = block([(b"\xff", b"\0" + varint(len(first)))])
+    footer = (bytes(2) + varint(len(first) + 5) + varint(len(second))).ljust(40, b"\0")
+    magic = (0xDB4775248B80FB57).to_bytes(8, "little")
+    index.write_bytes(first + bytes(5) + second + bytes(5) + footer + magic)
+    data_file(index).write_bytes(data)
+    return index
+
+
+@given(st.dictionaries(st.text(min_size=1), st.lists(st.integers(1, 150), max_size=2), max_size=5))
+def test_tensor_bundles_read_back(tmp_path, shapes):
+    tensors = {name: np.random.default_rng(0).random(shape, "f") for name, shape in shapes.items()}
+    index = write_bundle(tmp_path / "model.ckpt.index", tensors)
+    chex.assert_trees_all_equal(read_tensor_bundle(index), tensors)
+
+
+@settings(max_examples=300)
+@given(st.integers(0, 200), st.binary(min_size=1, max_size=10))
+def test_a_damaged_index_is_read_or_named(tmp_path, place, damage):
+    index = write_bundle(tmp_path / "m.index", {"a/w": np.ones((2, 3), "f"), "b": np.ones(4, "f")})
+    content = index.read_bytes()
+    place %= len(content)
+    index.write_bytes(content[:place] + damage + content[place + len(damage) :])
+    try:
+        assert all(tensor.size <= 10 for tensor in read_tensor_bundle(index).values())
+    except ValueError as error:
+        assert str(tmp_path) in str(error)
+
+
+def assert_has_the_weights(model):
+    chex.assert_trees_all_equal(model.params, sva.load_model("demo", "random").params)
+
+
+@pytest.mark.parametrize(
+    "name", ["", "model.ckpt", "model.ckpt.index", "model.ckpt.data-00000-of-00001"]
+)
+def test_a_checkpoint_is_found_by_any_of_its_names_and_kept(tmp_path, cache, name):
+    write_bundle(tmp_path / "model.ckpt.index", WEIGHTS.tensors)
+    assert_has_the_weights(sva.load_model("demo", tmp_path / name))
+    (kept,) = cache.iterdir()
+    assert_has_the_weights(sva.load_model("demo", kept))
+    kept.write_bytes(kept.read_bytes()[:1000])
+    assert_has_the_weights(sva.load_model("demo", tmp_path / name))
+
+
+def test_a_mismatch_lists_every_kind_of_fault(tmp_path):
+    tensors = {
+        **WEIGHTS.tensors,
+        "extra": np.ones(1, "f"),
+        "params/stem/kernel": np.ones((2, 2), "f"),
+    }
+    del tensors["params/head/kernel"]
+    safetensors.numpy.save_file(tensors, tmp_path / "w.safetensors")
+    faults = r"1 missing \(params/head/kernel\); 1 surplus \(extra\); 1 misshapen \(.*\(2, 2\)"
+    with pytest.raises(ValueError, match=faults):
+        sva.load_model("demo", tmp_path / "w.safetensors")
+
+
+def test_bad_files_and_names(tmp_path):
+    index = write_bundle(tmp_path / "m.index", WEIGHTS.tensors)
+    data_file(index).write_bytes(b"1234")
+    save_weights(tmp_path / "demo.safetensors", WEIGHTS)
+    (tmp_path / "empty").touch()
+    (tmp_path / "lfs").write_text("version https://git-lfs.github.com/spec/v1")
+    header = {"sva_jax": json.dumps({"version": 99})}
+    safetensors.numpy.save_file(WEIGHTS.tensors, tmp_path / "future", header)
+    for name, weights, message in [
+        ("c3d", None, "Unknown model 'c3d'.*i3d"),
+        ("i3d", "rgb_typo", "no weights at rgb_typo.*rgb_scratch"),
+        ("i3d", tmp_path / "demo.safetensors", "for demo, not i3d"),
+        ("demo", index, "cut short"),
+        ("demo", tmp_path, "exactly one checkpoint"),
+        ("demo", tmp_path / "empty", "is empty"),
+        ("demo", tmp_path / "lfs", "git lfs pull"),
+        ("demo", tmp_path / "future", "version 99, so upgrade"),
+    ]:
+        with pytest.raises((ValueError, FileNotFoundError), match=message):
+            sva.load_model(name, weights)
+
+
+def test_without_torch_the_message_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    (tmp_path / "w.pth").write_bytes(b"PK\x03\x04 and so on")
+    with pytest.raises(ImportError, match=r"sva_jax\[torch\]"):
+        sva.load_model("r3d_18", tmp_path / "w.pth")
+
+
+def test_random_weights_are_seeded_and_nowhere_zero():
+    first, second = (sva.load_model("demo", "random") for _ in range(2))
+    chex.assert_trees_all_equal(first, second)  # the same static half too, so nothing recompiles
+    assert all(leaf.all() for leaf in jax.tree.leaves(first))
+
+
+class Publisher(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        content = (self.server.folder / self.path.lstrip("/")).read_bytes()
+        self.server.requests.append(self.path)
+        self.send_response(404 if self.server.fault == "missing" else 200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(
+            {"cut": content[:99], "altered": content[::-1]}.get(self.server.fault, content)
+        )
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def publisher(tmp_path, monkeypatch):
+    index = write_bundle(tmp_path / "model.ckpt.index", WEIGHTS.tensors)
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Publisher)
+    server.folder, server.requests, server.fault = tmp_path, [], None
+    blob = hashlib.sha1(b"blob %d\0%s" % (index.stat().st_size, index.read_bytes())).hexdigest()
+    prefix = hashlib.sha256(data_file(index).read_bytes()).hexdigest()[:8]
+    site = f"http://127.0.0.1:{server.server_port}"
+    files = (
+        Download(f"{site}/{index.name}", f"git-blob:{blob}"),
+        Download(f"{site}/{data_file(index).name}", f"sha256:{prefix}"),
+    )
+    monkeypatch.setitem(ZOO, "demo", dataclasses.replace(ZOO["demo"], variants={"best": files}))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_the_download_happens_once_even_for_two_at_a_time(publisher, cache):
+    with ThreadPoolExecutor() as pool:
+        for model in pool.map(sva.load_model, ["demo"] * 2):
+            assert_has_the_weights(model)
+    assert_has_the_weights(sva.load_model("demo", "best"))
+    assert len(publisher.requests) == 2
+    assert {path.suffix for path in cache.iterdir()} <= {".safetensors", ".lock"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("cut", "Could not download"), ("missing", "404"), ("altered", "hash")]
+)
+def test_a_failed_download_leaves_nothing_and_the_next_one_works(publisher, cache, fault, message):
+    publisher.fault = fault
+    with pytest.raises(OSError, match=message):
+        sva.load_model("demo")
+    assert {path.suffix for path in cache.iterdir()} <= {".lock"}
+    publisher.fault = None
+    assert_has_the_weights(sva.load_model("demo"))
