@@ -89,3 +89,14 @@ class InceptionI3D(nn.Module):
         size = [min(pair) for pair in zip((2, 7, 7), x.shape[2:], strict=True)]
         exact = torch.promote_types(x.dtype, torch.float32)  # the CPU cannot pool bfloat16
         return self.logits["conv3d"](F.avg_pool3d(x.to(exact), size, 1).to(x.dtype)).mean((2, 3, 4))
+
+
+class Normalised(nn.Module):
+    def __init__(self, network: nn.Module, mean: tuple, std: tuple) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(1, 3, 1, 1, 1))
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return self.network(((clips - self.mean) / self.std).to(self.mean.dtype))

@@ -15,6 +15,7 @@ from matplotlib.image import imread
 
 import sva_jax as sva
 from sva_jax.core.classes import find_class
+from sva_jax.experiments import programs
 from sva_jax.experiments.eps import parse_eps
 from tests import toys
 
@@ -145,7 +146,7 @@ def test_classes_by_any_spelling_or_by_number():
         ("import sva_jax.cli.main", {"jax", "numpy", "av", "matplotlib"}),
         (
             "import sva_jax as s; s.search_and_attack, s.load_model('demo', 'random')",
-            {"av", "matplotlib", "pooch", "typer", "torch", "filelock", "platformdirs"},
+            {"av", "matplotlib", "pooch", "typer", "torch", "platformdirs"},
         ),
     ],
 )
@@ -177,3 +178,19 @@ def test_two_frames_fool_real_i3d(run, real_clips, i3d_checkpoint, tmp_path):
     assert record["success"] and len(record["frames"]) == 2
     output = run("predict", tmp_path / video.stem / "adversarial.mkv", *model, "--json")[1]
     assert json.loads(output)["class"] == record["adversarial_class"] != "riding a bike"
+
+
+def test_a_traced_program_is_kept_until_anything_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("SVA_CACHE", str(tmp_path))
+    traces = []
+
+    def scaled(factor, size=2):
+        programs._loaded.clear()  # as in a new process
+        function = programs.kept_jit(lambda x: traces.append(1) or factor * x, f"times {factor}")
+        return float(function(np.ones(size)).sum())
+
+    assert (scaled(2), scaled(2), len(traces)) == (4, 4, 1)
+    assert (scaled(3), scaled(2, size=3), len(traces)) == (6, 6, 3)
+    for path in (tmp_path / "compiled").iterdir():
+        path.write_bytes(path.read_bytes()[:-9])
+    assert (scaled(2), len(traces)) == (4, 4)

@@ -31,13 +31,14 @@ def numbered(length, size=24):
     )
 
 
-def encode(path, frames, configure=lambda stream: None, codec="libx264", pixel_format="yuv444p"):
+def encode(path, frames, configure=lambda stream: None):
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, 25, {"crf": "0"})
-        stream.height, stream.width, stream.pix_fmt = (
+        stream = container.add_stream("libx264", 25, {"crf": "0"})
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = (
             frames[0].height,
             frames[0].width,
-            pixel_format,
+            "yuv444p",
         )
         configure(stream)
         for frame in [*frames, None]:
@@ -45,7 +46,7 @@ def encode(path, frames, configure=lambda stream: None, codec="libx264", pixel_f
     return path
 
 
-@pytest.mark.parametrize("name", ["a.mkv", "100% #1 [é] $x:%d.MKV", "a.avi", "a.mov", "a.mp4"])
+@pytest.mark.parametrize("name", ["a.mkv", "100% #1 [é] $x:%d.MKV", "a.avi", "a.mp4"])
 def test_a_saved_clip_reads_back_unchanged(tmp_path, name):
     clip = noise(4, 15, 15)
     sva.write_clip(tmp_path / name, clip)

@@ -13,7 +13,7 @@ from sva_jax.cli.attack import attack_video
 from sva_jax.cli.terminal import output, printable
 from sva_jax.experiments.destinations import check_free
 
-_MOTION, _FRAMES, _EPS = "clockwise", 2, 8 / 255
+_MOTION, _FRAMES, _EPS = "clockwise", 4, 8 / 255
 
 
 def demo(

@@ -19,11 +19,12 @@ def predict(
     """Show a video's five likeliest classes."""
     from sva_jax.core.classes import top_classes
     from sva_jax.data.video import read_clip
+    from sva_jax.experiments.programs import classify
 
     classifier = options.open_model(model, weights)
     assert classifier.spec is not None and classifier.class_names is not None
     with activity(f"Classifying {video.name}"):
-        logits = classifier(read_clip(video, classifier.spec)[None])[0]
+        logits = classify(classifier, read_clip(video, classifier.spec))
         best = top_classes(logits, classifier.class_names, 5)
     if as_json:
         print(json.dumps({"video": str(video), **best[0], "top_5": best}))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -26,6 +25,8 @@ def report_error(error: object) -> None:
 @contextmanager
 def activity(description: str) -> Iterator[Callable[[str], None]]:
     """A spinner with the time so far, for work that writes nothing. Yields a way to rename it."""
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     progress = Progress(
         *columns, console=messages, transient=True, disable=not messages.is_terminal

@@ -48,12 +48,12 @@ def _video_stream(container: av.container.InputContainer, path: Path) -> av.Vide
         only = " It holds only audio." if container.streams.audio else ""
         raise ValueError(f"{path} has no video stream.{only}")
     stream = streams[0]
-    if stream.codec_context is None:
+    if (codec := stream.codec_context) is None:
         raise ValueError(f"{path} uses a video codec that PyAV cannot decode.")
-    if stream.width * stream.height > MOST_PIXELS:
-        size = f"{stream.width} x {stream.height}"
+    if codec.width * codec.height > MOST_PIXELS:
+        size = f"{codec.width} x {codec.height}"
         raise ValueError(f"{path} has frames of {size} pixels, past the limit of 8192 x 8192.")
-    stream.thread_type = "AUTO"
+    codec.thread_type = "AUTO"
     return stream
 
 

@@ -14,7 +14,7 @@ from sva_jax.data import decoding
 from sva_jax.data.resize import plan_resize
 from sva_jax.files import PathLike, staged
 
-_CONTAINERS = {".mkv": "matroska", ".avi": "avi", ".mov": "mov", ".mp4": "mp4"}
+_CONTAINERS = {".mkv": "matroska", ".avi": "avi", ".mp4": "mp4"}
 
 
 class SampledClip(NamedTuple):
@@ -62,7 +62,8 @@ def _sample(path: Path, spec: ClipSpec, length: int) -> SampledClip | int:
 
 
 def _has_size(stream: av.VideoStream, side: int) -> bool:
-    return stream.width == stream.height == side and (stream.sample_aspect_ratio or 1) == 1
+    codec = stream.codec_context
+    return codec.width == codec.height == side and (stream.sample_aspect_ratio or 1) == 1
 
 
 def _fit(picture: decoding.Picture, spec: ClipSpec) -> np.ndarray:
@@ -80,7 +81,8 @@ def write_clip(path: PathLike, clip: ArrayLike, *, frame_rate: float = 25) -> No
     with staged(path) as draft, av.open(str(draft.absolute()), "w", container_name) as container:
         stream = container.add_stream("ffv1", Fraction(frame_rate).limit_denominator(1001))
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width, stream.pix_fmt = *clip.shape[1:3], "bgr0"
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = *clip.shape[1:3], "bgr0"
         for pixels in clip:
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             container.mux(stream.encode(frame))

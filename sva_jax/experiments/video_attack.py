@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from sva_jax import __version__
 from sva_jax.core.api import search_and_attack
@@ -20,7 +21,7 @@ from sva_jax.core.names import method_name
 from sva_jax.core.pixels import whole_levels
 from sva_jax.core.result import Result, Status
 from sva_jax.data.video import SampledClip, write_clip
-from sva_jax.experiments.summary_figure import draw_summary
+from sva_jax.experiments.programs import classify, kept_jit
 from sva_jax.files import staged
 
 RESULT_VERSION = 1
@@ -103,6 +104,8 @@ class VideoAttack:
 
     def save(self, folder: Path, *, overwrite: bool = False) -> None:
         """Writes `RESULT_FILES`: all of them, or none."""
+        from sva_jax.experiments.summary_figure import draw_summary  # Matplotlib loads slowly
+
         record = self.record()
         with staged(folder, merge=overwrite) as draft:
             clip_file, figure_file, record_file = (draft / name for name in RESULT_FILES)
@@ -118,27 +121,26 @@ def start_attack(
     video: str, sampled: SampledClip, model: Classifier, settings: Settings
 ) -> Callable[[], VideoAttack]:
     """Returns once the attack is compiled and running. Call the result to wait for it."""
-    clips = sampled.clip[None]
-    prediction = int(model(clips).argmax())
+    prediction = int(classify(model, sampled.clip).argmax())
     label = prediction if settings.label is None else settings.label
     reason = None
     if prediction == settings.target:
         reason = "the prediction is already the target"
     elif prediction != label:
         reason = "the clip is already misclassified"
-    running = search_and_attack(
-        model,
-        clips,
-        np.array([label]),
-        jax.random.key(settings.seed),
-        num_frames=0 if reason else settings.num_frames,
-        eps=settings.eps,
-        method=settings.method,
-        targets=None if settings.target is None else np.array([settings.target]),
-    )
+    static = {"method": settings.method, "num_frames": 0 if reason else settings.num_frames}
+
+    def attack(model: Classifier, clip: Array, values: dict[str, Any], seed: Array) -> dict:
+        key = jax.random.key(seed)
+        return vars(search_and_attack(model, clip[None], key=key, **values, **static))  # type: ignore[arg-type]
+
+    targets = None if settings.target is None else np.array([settings.target])
+    values = {"labels": np.array([label]), "targets": targets, "eps": float(settings.eps)}
+    program = kept_jit(attack, f"attack {static}")
+    running = program(model, sampled.clip, values, np.uint32(settings.seed))
 
     def wait() -> VideoAttack:
-        result = jax.tree.map(lambda batch: np.asarray(batch)[0], running)
+        result = Result(**{name: np.asarray(batch)[0] for name, batch in running.items()})
         result = dataclasses.replace(result, success=result.success and not reason)
         return VideoAttack(video, sampled, model, settings, label, result, reason)
 

@@ -12,7 +12,7 @@ from sva_jax.models.fast.window import Window
 # Costs in multiply-adds of a large matrix product, fitted to timings of single layers. They only
 # rank plans: every plan gives the same answer, up to rounding.
 _WRITE_VALUE = 10
-_READ_KERNEL_VALUE = 20
+_READ_KERNEL_VALUE = 30
 _WRITE_KERNEL_VALUE = 30
 _LAUNCH = 1e6
 _CACHED_VALUES = 4e6  # writing costs twice as much in a block of this size

@@ -1,0 +1,194 @@
+"""Races against PyTorch. Each function returns the rows of one table."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import torch
+
+import sva_jax as sva
+from benchmarks.timing import Runner, race
+from benchmarks.torch_attacks import EPS, STEPS, Attacker
+from benchmarks.torch_forms import DEVICE, finished, forms, to_torch
+from benchmarks.workload import Workload, relative_error, seeded_model
+
+Row = dict[str, Any]
+
+# Forward passes agree to rounding. A gradient also feels each ReLU that the rounding flips.
+_TOLERANCE = (
+    {"forward": 1e-4, "gradient": 2e-3}
+    if DEVICE.type == "cpu"
+    else {"forward": 1e-3, "gradient": 5e-2}
+)
+
+
+def _attacker(load: Workload, forward: str, gradient: str, **options: Any) -> Attacker:
+    networks = forms(load.name, load.model)
+    return Attacker(
+        networks[forward], networks[gradient], torch.zeros(1, dtype=int, device=DEVICE), **options
+    )
+
+
+def _torch_pass(load: Workload, work: str, form: str) -> Runner:
+    attacker, clips = _attacker(load, form, form), to_torch(load.clips)
+    if form == "eager":
+        clips = clips.contiguous()
+    function = attacker.logits if work == "forward" else attacker.mog
+    return Runner(finished(partial(function, clips), exact=work == "forward"))
+
+
+def _our_pass(load: Workload, work: str, model: sva.Classifier) -> Runner:
+    if work == "forward":
+        return Runner(partial(model, load.clips))
+    return Runner(partial(sva.mog_scores, model, load.clips, load.labels))
+
+
+def _row(load: Workload, work: str, ours: Row, theirs: Row, form: str, **more: Any) -> Row:
+    return {"load": str(load), "work": work, "ours": ours, "torch": theirs, "form": form, **more}
+
+
+def _check(what: str, actual: Any, expected: Any, tolerance: float) -> float:
+    if not (error := relative_error(actual, expected)) < tolerance:
+        raise AssertionError(f"{what}: the two sides differ by {error:.1e}, past {tolerance:.0e}.")
+    return error
+
+
+def passes(load: Workload, rounds: int, candidates: dict[str, list[str]]) -> list[Row]:
+    """The forward pass and the input gradient, against the fastest of the candidate forms."""
+    rows = []
+    for work, names in candidates.items():
+        runners = {"ours": _our_pass(load, work, load.model)}
+        runners |= {form: _torch_pass(load, work, form) for form in names}
+        times = race(runners, rounds)
+        best = min(names, key=lambda form: times[form]["median"])
+        error = _check(work, runners["ours"].answer, runners[best].answer, _TOLERANCE[work])
+        rows.append(_row(load, work, times["ours"], times[best], best, error=error, all=times))
+    return rows
+
+
+def mog_pgd(load: Workload, rounds: int, best: tuple[str, str]) -> list[Row]:
+    attacker, clips = _attacker(load, *best), to_torch(load.clips)
+    runners = {
+        "ours": Runner(lambda: load.attack("mog+pgd", 8).logits),
+        "torch": Runner(finished(lambda: attacker.mog_pgd(clips, 8)), first_call=0),
+    }
+    times = race(runners, rounds)
+    return [_row(load, "mog+pgd, N = 8", times["ours"], times["torch"], " + ".join(best))]
+
+
+def searches(
+    load: Workload, counts: dict[str, int], rounds: int, best: tuple[str, str], batch: int
+) -> list[Row]:
+    """Ours in full. PyTorch's trial attacks all cost the same, so a few are timed and multiplied.
+
+    They are timed before and after each of our runs.
+    """
+    clip = to_torch(load.clips[:1])
+    sides = {
+        "torch": _attacker(load, *best, batch=batch),
+        "published": _attacker(load, "eager", "eager", shares=False),
+    }
+    rows = []
+    for method, count in counts.items():
+        attack = method.split("+")[1]
+        pieces = {side: _pieces(attacker, clip, attack) for side, attacker in sides.items()}
+        samples = [runner for side in pieces.values() for runner in side.values()]
+        compiled, seconds = load.compile(method, count)  # spares a warm-up run of minutes
+        inputs = load.model, load.clips, jax.random.key(0)
+        ours = Runner(partial(compiled, *inputs), first_call=seconds)
+        repeats = rounds if method == "fri+fgsm" else 1  # the others take minutes
+        for runner in [*samples, *[ours, *samples] * repeats]:
+            runner.run()
+        rounds_searched = count if "-g" in method else 1
+        theirs = {
+            side: _extrapolate(pieces[side], attacker, load, rounds_searched)
+            for side, attacker in sides.items()
+        }
+        error = None
+        if attack == "fgsm":
+            scores = pieces["torch"]["trials"].answer
+            error = _check(
+                method, ours.answer.scores[0, : len(scores)], scores, _TOLERANCE["gradient"]
+            )
+        work, form = f"{method}, N = {count}", f"{' + '.join(best)}, extrapolated"
+        rows.append(
+            _row(
+                load,
+                work,
+                ours.summary(),
+                theirs["torch"],
+                form,
+                published=theirs["published"],
+                error=error,
+            )
+        )
+    return rows
+
+
+def _pieces(attacker: Attacker, clip: torch.Tensor, attack: str) -> dict[str, Runner]:
+    known = attacker.shared_gradient(clip, attack)
+    pieces = {"trials": partial(attacker.trials, clip, range(attacker.batch), attack, known)}
+    if known is not None:
+        pieces["gradient"] = partial(attacker.mog, clip)
+    return {name: Runner(finished(work)) for name, work in pieces.items()}
+
+
+def _extrapolate(pieces: dict[str, Runner], attacker: Attacker, load: Workload, rounds: int) -> Row:
+    """Counts the trials, and one more for the final attack. Attacks between rounds are left out."""
+    trials = 1 + sum(load.length - used for used in range(rounds))
+    counts = {"trials": trials / attacker.batch, "gradient": rounds}
+    times = {name: runner.summary() for name, runner in pieces.items()}
+    return {
+        statistic: load.batch * sum(counts[name] * times[name][statistic] for name in times)
+        for statistic in ("median", "low", "high")
+    }
+
+
+def agreement(load: Workload) -> list[Row]:
+    """Greedy searches on a small clip, without a random start, must choose the same frames."""
+    rows = []
+    for name, attack in {"fgsm": sva.FGSM(), "pgd": sva.PGD(random_start=False)}.items():
+        with jax.default_matmul_precision("highest"):
+            ours = load.attack(sva.Method(sva.Greedy(sva.FRI()), attack), 2)
+        for side, shares in {"best effort": True, "as published": False}.items():
+            attacker = _attacker(
+                load, "eager", "eager", shares=shares, batch=1 + 3 * shares, random_start=False
+            )
+            torch.backends.cudnn.allow_tf32 = False
+            frames, logits = attacker.greedy_fri(to_torch(load.clips), 2, name)
+            if frames != ours.frames[0].tolist():
+                raise AssertionError(f"PyTorch {side} chose frames {frames}, we {ours.frames[0]}.")
+            error = _check(name, ours.logits, logits.cpu().numpy(), 1e-3)
+            rows.append(
+                {
+                    "load": str(load),
+                    "work": f"fri-g+{name}",
+                    "against": side,
+                    "frames": frames,
+                    "error": error,
+                }
+            )
+    return rows
+
+
+def dense_pgd(load: Workload, rounds: int) -> list[Row]:
+    import foolbox
+
+    network, clips = forms(load.name, load.model)["channels-last"], to_torch(load.clips)
+    target = foolbox.PyTorchModel(network, bounds=(0, 1), device=DEVICE)
+    pgd = foolbox.attacks.LinfPGD(rel_stepsize=1 / STEPS, steps=STEPS)
+    labels = torch.tensor(load.labels, device=DEVICE)
+    ours = Runner(lambda: load.attack("dense+pgd", 1).logits)
+    theirs = Runner(finished(lambda: pgd(target, clips, labels, epsilons=EPS)[2]), first_call=0)
+    times = race({"ours": ours, "torch": theirs}, rounds)
+    return [_row(load, "dense+pgd", times["ours"], times["torch"], "Foolbox, channels-last")]
+
+
+def bfloat16(load: Workload, rounds: int) -> list[Row]:
+    runners = {
+        "ours": _our_pass(load, "gradient", load.model),
+        "ours, bfloat16": _our_pass(load, "gradient", seeded_model(load.name, dtype="bfloat16")),
+        "PyTorch": _torch_pass(load, "gradient", "channels-last"),
+        "PyTorch, bfloat16": _torch_pass(load, "gradient", "bfloat16"),
+    }
+    return [{"load": str(load), **race(runners, rounds)}]

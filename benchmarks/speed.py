@@ -1,0 +1,166 @@
+"""The speed benchmark: python -m benchmarks.speed [--quick] [--out DIR] [--only TEXT ...]
+
+Results are saved after each case, and the same command resumes. docs/benchmarks.md has the method.
+"""
+
+import argparse
+import gc
+import json
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the card
+
+import jax
+
+from benchmarks import jax_alone
+from benchmarks.tables import markdown
+from benchmarks.workload import CROPS, Workload
+from sva_jax.files import staged
+
+Rows = list[dict[str, Any]]
+Case = tuple[str, Callable[[], Rows]]
+
+_HAS_TORCH = all(map(find_spec, ["torch", "torchvision"]))
+_SEARCHES = {"fri+fgsm": 8, "fri+pgd": 8, "fri-g+fgsm": 8, "fri-g+pgd": 2}
+
+
+def cases_with_torch(
+    name: str, options: argparse.Namespace, done: dict[str, Rows]
+) -> Iterator[Case]:
+    from benchmarks import against_torch as races
+
+    side, rounds, batch = CROPS[name], options.rounds, options.batch
+    main = Workload(name, 16 if options.quick else 32, side, batch)
+    small = Workload(name, 8, side // 4)
+    forms = ["eager", "channels-last"] + ["compiled"] * (not options.quick)
+    yield (
+        f"passes/{name}",
+        partial(races.passes, main, rounds + 2, {"forward": forms, "gradient": forms}),
+    )
+    if f"passes/{name}" not in done:
+        return  # it was left out, and the rest needs its winners
+    best = tuple(row["form"] for row in done[f"passes/{name}"])
+    yield f"passes/{name}/mog+pgd", partial(races.mog_pgd, main, rounds, best)
+    yield f"agreement/{name}", partial(races.agreement, small)
+    if options.quick:
+        yield (
+            f"searches/{name}/fri+fgsm",
+            partial(races.searches, main, {"fri+fgsm": 8}, 1, best, batch),
+        )
+        return
+
+    winners = {"forward": [best[0]], "gradient": [best[1]]}
+    shapes = {
+        "batch": Workload(name, 32, side, 4 * batch),
+        "short": Workload(name, 16, side, batch),
+        "long": Workload(name, 64, side, batch),
+        "odd": Workload(name, 27, side - 11, batch),
+    }
+    for label, load in shapes.items():
+        yield f"shapes/{name}/{label}", partial(races.passes, load, rounds, winners)
+
+    trials_at_once = batch * (4 if _batching_pays(name, done) else 1)
+    for method, count in _SEARCHES.items():
+        counts = {method: options.greedy_frames or count if "-g" in method else count}
+        yield (
+            f"searches/{name}/{method}",
+            partial(races.searches, main, counts, rounds, best, trials_at_once),
+        )
+    if find_spec("foolbox"):
+        yield f"passes/{name}/foolbox", partial(races.dense_pgd, main, rounds - 1)
+    on_cpu = jax.default_backend() == "cpu"  # many CPUs only emulate bfloat16, very slowly
+    yield (
+        f"bfloat16/{name}",
+        partial(races.bfloat16, Workload(name, 8, side // 2) if on_cpu else main, rounds),
+    )
+
+
+def _batching_pays(name: str, done: dict[str, Rows]) -> bool:
+    """Whether PyTorch spends less on each clip in a batch four times as large."""
+    one, four = (
+        sum(row["torch"]["median"] for row in done.get(case, []))
+        for case in (f"passes/{name}", f"shapes/{name}/batch")
+    )
+    return 0 < four < 4 * one
+
+
+def cases_without_torch(name: str, options: argparse.Namespace) -> Iterator[Case]:
+    side, rounds = CROPS[name], options.rounds
+    yield f"gains/{name}", partial(jax_alone.gains, Workload(name, 8, side // 4), rounds)
+    if options.quick and _HAS_TORCH:
+        return
+    on_cpu = jax.default_backend() == "cpu"
+    load = Workload(name, 16, side // 2) if on_cpu else Workload(name, 32, side)
+    yield (
+        f"throughput/{name}",
+        partial(jax_alone.throughput, load, sorted({1, 4, options.batch}), rounds),
+    )
+    if options.quick:
+        return
+    if name == "i3d":
+        for length, batch in [(32, 1), (320, 1), (32, 16)]:
+            load = Workload(name, length, side, batch)
+            yield (
+                f"footprint/{name}/{length}x{batch}",
+                partial(jax_alone.footprint, load, "fri-g+pgd", 8),
+            )
+    if all(map(find_spec, ["av", "typer", "matplotlib"])):
+        from benchmarks.cold_start import cold_start
+
+        yield f"cold/{name}", partial(cold_start, name, _HAS_TORCH)
+
+
+def setting(options: argparse.Namespace) -> dict[str, Any]:
+    description = Path("/proc/cpuinfo")
+    text = description.read_text() if description.exists() else ""
+    processor = re.search(r"model name\s*: (.*)", text)
+    vectors = " with AVX-512" if "avx512f" in text else " with AVX2" if "avx2" in text else ""
+    return {
+        "CPU": f"{processor[1] if processor else platform.processor()}{vectors}",
+        "cores": os.cpu_count(),
+        "device": f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}",
+        "Python": platform.python_version(),
+        **{name: version(name) for name in ["jax", *["torch"] * _HAS_TORCH]},
+        "mode": f"{'quick' if options.quick else 'full'}, batch {options.batch}",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="16 frames, and no torch.compile")
+    parser.add_argument("--out", type=Path, default=Path("benchmark-results"))
+    parser.add_argument("--only", nargs="+", default=[""], help="the cases whose names match these")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--batch", type=int, default=1 if jax.default_backend() == "cpu" else 16)
+    parser.add_argument("--greedy-frames", type=int, help="N for both greedy searches")
+    options = parser.parse_args()
+
+    saved, results = options.out / "results.json", {"setting": setting(options), "cases": {}}
+    if saved.exists():
+        results = json.loads(saved.read_text())
+        if results["setting"] != setting(options):
+            parser.error(f"{saved} is from another machine, version or mode. Choose another --out.")
+    done = results["cases"]
+    groups = [cases_with_torch(name, options, done) for name in CROPS if _HAS_TORCH]
+    groups += [cases_without_torch(name, options) for name in CROPS]
+    for case, measure in (case for group in groups for case in group):
+        if case not in done and any(re.search(pattern, case) for pattern in options.only):
+            print(case, flush=True)
+            done[case] = measure()
+            with staged(saved) as draft:
+                draft.write_text(json.dumps(results, indent=1))
+            (options.out / "results.md").write_text(markdown(results))
+            gc.collect()
+    print(markdown(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""The benchmark's results as Markdown."""
+
+from collections.abc import Callable
+from typing import Any
+
+Row = dict[str, Any]
+
+
+def _seconds(value: float | None) -> str:
+    return "" if not value else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _spread(times: Row | None) -> str:
+    if times is None:
+        return ""
+    median, low, high = (_seconds(times[statistic]) for statistic in ("median", "low", "high"))
+    return median if times["low"] == times["high"] else f"{median} ({low} to {high})"
+
+
+def _ratio(row: Row, side: str) -> str:
+    return f"{row[side]['median'] / row['ours']['median']:.1f}x" if side in row else ""
+
+
+def _gigabytes(size: int | None) -> str:
+    return "" if size is None else f"{size / 1e9:.1f}"
+
+
+def _times_of(*names: str) -> dict[str, Callable[[Row], Any]]:
+    return {
+        f"{name[0].upper()}{name[1:]}, s": lambda row, n=name: _spread(row[n]) for name in names
+    }
+
+
+_LOAD = {"Model and clip": lambda row: row["load"]}
+_WORK = {**_LOAD, "Work": lambda row: row["work"]}
+_ERROR = {"Difference": lambda row: f"{row['error']:.0e}" if row.get("error") else ""}
+_RACE = {
+    **_WORK,
+    **_times_of("ours"),
+    "PyTorch, s": lambda row: _spread(row["torch"]),
+    "Ratio": lambda row: _ratio(row, "torch"),
+    "PyTorch's form": lambda row: row["form"],
+    "Our first call, s": lambda row: _seconds(row["ours"]["first_call"]),
+    "Extra GB, ours / PyTorch": lambda row: " / ".join(
+        _gigabytes(row[side].get("extra_bytes")) or "-" for side in ("ours", "torch")
+    ),
+    **_ERROR,
+}
+TABLES: dict[str, tuple[str, dict[str, Callable[[Row], Any]]]] = {
+    "passes": ("Passes and whole attacks", _RACE),
+    "searches": (
+        "Searches",
+        {
+            **_WORK,
+            **_times_of("ours"),
+            "Best effort, extrapolated, s": lambda row: _spread(row["torch"]),
+            "Ratio": lambda row: _ratio(row, "torch"),
+            "As published, extrapolated, s": lambda row: _spread(row["published"]),
+            "Ratio to that": lambda row: _ratio(row, "published"),
+            "Our compiling, s": lambda row: _seconds(row["ours"]["first_call"]),
+            **_ERROR,
+        },
+    ),
+    "shapes": ("Other shapes", _RACE),
+    "agreement": (
+        "Whole searches agree",
+        {
+            **_WORK,
+            "PyTorch": lambda row: row["against"],
+            "Frames on both sides": lambda row: row["frames"],
+            **_ERROR,
+        },
+    ),
+    "gains": (
+        "Where the gradient's speed comes from",
+        {
+            **_LOAD,
+            **_times_of("ours", "without jit", "plain"),
+            "Gain of jit": lambda row: _ratio(row, "without jit"),
+            "Gain of the fast forms": lambda row: _ratio(row, "plain"),
+        },
+    ),
+    "bfloat16": (
+        "The gradient in bfloat16",
+        {**_LOAD, **_times_of("ours", "ours, bfloat16", "PyTorch", "PyTorch, bfloat16")},
+    ),
+    "throughput": (
+        "Throughput of mog+pgd at N = 8",
+        {
+            **_LOAD,
+            "Devices": lambda row: row["devices"],
+            "Batch": lambda row: row["batch"],
+            "Clips a second": lambda row: f"{row['clips_per_second']:.3g}",
+        },
+    ),
+    "footprint": (
+        "Compile time, and the memory that XLA plans",
+        {
+            **_WORK,
+            "Tracing and compiling, s": lambda row: _seconds(row["compile"]),
+            "GB": lambda row: _gigabytes(row["bytes"]),
+        },
+    ),
+    "cold": (
+        "One video in a new process, N = 8",
+        {
+            **_WORK,
+            "Before the attack, s": lambda row: _seconds(row["before_attack"]),
+            "In all, s": lambda row: _seconds(row["total"]),
+            "Peak GB": lambda row: _gigabytes(row["bytes"]),
+        },
+    ),
+}
+
+
+def markdown(results: dict[str, Any]) -> str:
+    lines = ["; ".join(f"{name} {value}" for name, value in results["setting"].items()) + "."]
+    for table, (title, columns) in TABLES.items():
+        cases = [rows for case, rows in results["cases"].items() if case.split("/")[0] == table]
+        rows = sorted(
+            (row for rows in cases for row in rows), key=lambda row: row["load"][:3], reverse=True
+        )
+        if rows:
+            cells = [list(columns), ["---"] * len(columns)]
+            cells += [[str(cell(row)) for cell in columns.values()] for row in rows]
+            lines += ["", f"### {title}", "", *(f"| {' | '.join(line)} |" for line in cells)]
+    return "\n".join(lines) + "\n"

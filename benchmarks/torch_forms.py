@@ -1,0 +1,76 @@
+"""Our weights in PyTorch's networks, in each form that might be the fastest."""
+
+import copy
+import itertools
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+from flax.traverse_util import flatten_dict
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+import sva_jax as sva
+from benchmarks.torch_attacks import Network
+from benchmarks.torch_networks import InceptionI3D, Normalised
+from sva_jax.models.weights.layouts import PIERGIAJ, TORCHVISION
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+_NETWORKS = {
+    "r3d_18": (torchvision.models.video.r3d_18, TORCHVISION),
+    "i3d": (InceptionI3D, PIERGIAJ),
+}
+
+torch.backends.cudnn.benchmark = True
+torch._dynamo.config.recompile_limit = 64  # past the limit, a new shape would silently run eagerly
+
+
+def eager_network(name: str, model: sva.Classifier) -> nn.Module:
+    build, layout = _NETWORKS[name]
+    network = build().eval().requires_grad_(False)
+    state = network.state_dict()
+    for our_name, values in flatten_dict(model.params, sep="/").items():
+        values = np.moveaxis(values, (-1, -2), (0, 1)) if values.ndim > 1 else values
+        tensor = state[layout.their_name(our_name)]
+        tensor.copy_(torch.tensor(np.asarray(values)).reshape(tensor.shape))
+    module = model.apply_fn.module
+    return Normalised(network, module.mean, module.std).eval().to(DEVICE)
+
+
+@cache
+def forms(name: str, model: sva.Classifier) -> dict[str, Network]:
+    """All but "eager" have BatchNorm folded into the convolutions and channels last."""
+    eager = eager_network(name, model)
+    folded = copy.deepcopy(eager)
+    for parent in list(folded.modules()):
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(
+            list(parent.named_children())
+        ):
+            if isinstance(conv, nn.Conv3d) and isinstance(norm, nn.BatchNorm3d):
+                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, nn.Identity())
+    folded.requires_grad_(False).to(memory_format=torch.channels_last_3d)
+    return {
+        "eager": lambda clips: eager(clips.contiguous()),
+        "channels-last": folded,
+        "compiled": torch.compile(folded, dynamic=False, options={"freezing": True}),
+        "bfloat16": copy.deepcopy(folded).to(torch.bfloat16),
+    }
+
+
+def to_torch(clips: Any) -> Tensor:
+    """(B, T, H, W, C) to (B, C, T, H, W), which leaves the channels last in memory."""
+    return torch.tensor(np.asarray(clips), device=DEVICE).permute(0, 4, 1, 2, 3)
+
+
+def finished(work: Callable[[], Tensor], *, exact: bool = False) -> Callable[[], np.ndarray]:
+    """Waits for the answer. A GPU uses TF32, as JAX does, except for `exact` verdicts."""
+
+    def run() -> np.ndarray:
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = not exact
+        return work().detach().float().cpu().numpy()
+
+    return run
