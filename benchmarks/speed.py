@@ -79,7 +79,7 @@ def cases_with_torch(
     on_cpu = jax.default_backend() == "cpu"  # many CPUs only emulate bfloat16, very slowly
     yield (
         f"bfloat16/{name}",
-        partial(races.bfloat16, Workload(name, 8, side // 2) if on_cpu else main, rounds),
+        partial(races.bfloat16, Workload(name, 4, side // 7) if on_cpu else main, rounds),
     )
 
 

@@ -30,6 +30,8 @@ _NAMES_BY_MODULE = {
     "core.spec": ["ClipSpec"],
     "core.usage": ["Usage"],
     "data.video": ["read_clip", "write_clip"],
+    "experiments.evaluation.run": ["evaluate"],
+    "experiments.reporting.report": ["write_report"],
     "models.network": ["Network"],
     "models.loading": ["load_model"],
 }

@@ -31,6 +31,8 @@ from sva_jax.core.spec import ClipSpec as ClipSpec
 from sva_jax.core.usage import Usage as Usage
 from sva_jax.data.video import read_clip as read_clip
 from sva_jax.data.video import write_clip as write_clip
+from sva_jax.experiments.evaluation.run import evaluate as evaluate
+from sva_jax.experiments.reporting.report import write_report as write_report
 from sva_jax.models.loading import load_model as load_model
 from sva_jax.models.network import Network as Network
 

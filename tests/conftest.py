@@ -85,3 +85,10 @@ def run(capsys):
 def quick_compilation(request):
     """Small programs take far longer to optimise than to run. Slow tests compile as users do."""
     jax.config.update("jax_disable_most_optimizations", "slow" not in request.keywords)
+
+
+@pytest.fixture(scope="session")
+def tfds():
+    if not importlib.util.find_spec("tensorflow"):
+        _unavailable("Install the tfds extra.")
+    return importlib.import_module("tensorflow_datasets")

@@ -1,5 +1,8 @@
 """Small models and clips whose answers are known."""
 
+import dataclasses
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -60,3 +63,29 @@ def relative_error(actual, expected):
     actual, expected = (np.asarray(x, np.float64) for x in (actual, expected))
     assert actual.shape == expected.shape
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def reads_videos(model):
+    """The same model, with what it takes to evaluate it on `video_folder`."""
+    spec = sva.ClipSpec(num_frames=SHAPE[0], stride=1, resize=SHAPE[1], crop=SHAPE[1])
+    return dataclasses.replace(model, spec=spec, class_names=tuple("abcde"))
+
+
+def video_folder(root, count):
+    """Class folders of clips that `perceptron()` gets right."""
+    videos = clips(batch=count, dtype=np.uint8)
+    for index, label in enumerate(perceptron()(videos).argmax(-1)):
+        sva.write_clip(root / "abcde"[label] / f"{index}.mkv", videos[index])
+    return root
+
+
+def records(*folders):
+    lines = [
+        line
+        for f in folders
+        for p in f.glob("records*.jsonl")
+        for line in p.read_text().splitlines()
+    ]
+    return sorted(
+        map(json.loads, lines), key=lambda r: (r["video"], r["method"], r["num_frames"], r["eps"])
+    )

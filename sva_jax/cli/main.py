@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sva_jax import __version__
-from sva_jax.cli import attack, demo, predict
+from sva_jax.cli import attack, demo, evaluate, predict, report
 from sva_jax.cli.terminal import report_error
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(attack.attack)
 app.command()(predict.predict)
+app.command()(evaluate.evaluate)
+app.command()(report.report)
 
 
 def _show_version(asked: bool) -> None:

@@ -3,9 +3,13 @@
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 messages = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -22,28 +26,55 @@ def report_error(error: object) -> None:
     messages.print(Text.assemble(("Error: ", "bold red"), printable(error)))
 
 
+def report_warning(warning: str) -> None:
+    messages.print(Text.assemble(("Warning: ", "bold yellow"), printable(warning)))
+
+
 @contextmanager
 def activity(description: str) -> Iterator[Callable[[str], None]]:
-    """A spinner with the time so far, for work that writes nothing. Yields a way to rename it."""
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    """A spinner with the time so far. Yields a way to say what is happening now."""
+    with _progress(counts=False) as progress:
+        task = progress.add_task("")
 
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    progress = Progress(
-        *columns, console=messages, transient=True, disable=not messages.is_terminal
-    )
+        def describe(description: str) -> None:
+            progress.update(task, description=printable(description))
+            if progress.disable:
+                messages.print(printable(description))
 
-    def describe(description: str) -> None:
-        progress.update(task, description=printable(description))
-        if progress.disable:
-            messages.print(printable(description))
+        describe(description)
+        yield describe
 
-    # Python would see Ctrl-C only after XLA has finished, which can be minutes later.
+
+@contextmanager
+def counting(description: str) -> Iterator[Callable[[int, int], None]]:
+    """A progress bar or, in a log, a line for each hundredth. Yields a way to set (done, total)."""
+    with _progress(counts=True) as progress:
+        task, logged = progress.add_task(description, total=None), set()
+
+        def update(done: int, total: int) -> None:
+            progress.update(task, completed=done, total=total)
+            if progress.disable and (percent := 100 * done // max(total, 1)) not in logged:
+                logged.add(percent)
+                messages.print(f"{description}: {done} of {total}")
+
+        yield update
+
+
+@contextmanager
+def _progress(*, counts: bool) -> Iterator["Progress"]:
+    from rich import progress as bars
+
+    columns = [bars.SpinnerColumn(), bars.TextColumn("{task.description}", markup=False)]
+    if counts:
+        columns += [bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()]
+    options: Any = {"transient": True, "disable": not messages.is_terminal}
+    options["speed_estimate_period"] = 3600  # one step can take minutes
+    # Python would see Ctrl-C only after XLA has finished, which can be minutes later. Whatever is
+    # written meanwhile is safe against being killed.
     previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        with progress:
+        with bars.Progress(*columns, bars.TimeElapsedColumn(), console=messages, **options) as bar:
             messages.show_cursor()  # nothing would restore it after Ctrl-C
-            task = progress.add_task("")
-            describe(description)
-            yield describe
+            yield bar
     finally:
         signal.signal(signal.SIGINT, previous)

@@ -1,5 +1,6 @@
 """The public functions. Each checks what it can see of its inputs, then runs jitted."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from sva_jax.core.method import Method, Strategy
 from sva_jax.core.names import DEFAULT_METHOD, as_attack, as_method
 from sva_jax.core.result import Result, Selection
 from sva_jax.core.scores import FRI, MoG
+from sva_jax.core.sharding import spread_of
 
 DEFAULT_EPS = 2 / 255
 
@@ -122,10 +124,29 @@ def fri_scores(
     return _run(driver.score, (score, as_attack(method)), inputs, 1, loss, chunk_size)
 
 
+def sweep(
+    model: Classifier,
+    clips: ArrayLike,
+    labels: ArrayLike,
+    key: PRNGKeyArray,
+    *,
+    settings: Sequence[tuple[Method, int]],
+    eps: ArrayLike = DEFAULT_EPS,
+    loss: Loss = log_odds,
+) -> Result:
+    """`search_and_attack` for each (method, N) of one `sharing.family`, with one search for all.
+
+    The settings are the result's second axis. Its passes are what each would spend by itself.
+    """
+    inputs, most = (model, clips, labels, None, key, eps), max(count for _, count in settings)
+    return _run(driver.sweep, tuple(settings), inputs, most, loss, None)
+
+
 def _run(stage: Any, part: Any, inputs: Any, count: int, loss: Loss, chunk_size: int | None) -> Any:
     batch = check_inputs(*inputs)
     check_count("num_frames", count, 0, batch.clips.shape[1])
     if chunk_size is not None:
         check_count("chunk_size", chunk_size, 1)
     model, eps = inputs[0], jnp.asarray(inputs[5], float)
-    return stage(model, batch, eps, part=part, count=int(count), loss=loss, chunk_size=chunk_size)
+    options = {"count": int(count), "loss": loss, "chunk_size": chunk_size}
+    return driver.run(stage, part, model, batch, eps, spread=spread_of(batch.clips), **options)

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from sva_jax.core.classifier import Classifier
 from sva_jax.core.pixels import as_clips, whole_levels
+from sva_jax.core.sharding import spread_of
 
 Rules = Iterator[tuple[Any, Callable[[], str]]]  # verdicts, each with the message for failing it
 
@@ -55,7 +56,8 @@ def check_inputs(
         _one_key_a_clip(jax.random.key(0) if key is None else key, len(clips)),
         None if masks is None else _one_flag_a_frame(masks, clips.shape[:2]),
     )
-    classes = jax.eval_shape(Classifier.__call__, model, clips[:1], batch.keys[0]).shape[1]
+    one_clip = jax.ShapeDtypeStruct((1, *clips.shape[1:]), clips.dtype)
+    classes = jax.eval_shape(Classifier.__call__, model, one_clip, jax.random.key(0)).shape[1]
     if classes < 2:
         raise ValueError("The model gives one logit. For two classes, return [0, that logit].")
     _enforce(_rules(batch, eps, classes))
@@ -164,7 +166,7 @@ def _refuse_softmax(model: Classifier, batch: Batch) -> None:
     """Costs one forward pass, the first time that a model is seen."""
     if model.apply_fn in _gives_logits or getattr(model.apply_fn, "gives_logits", False):
         return
-    outputs = model(batch.clips[:1], batch.keys[0])
+    outputs = model(batch.clips if spread_of(batch.clips) else batch.clips[:1], jax.random.key(0))
     if isinstance(outputs, jax.core.Tracer):
         return
     if are_probabilities(outputs):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
 from sva_jax.core.pixels import as_clips, to_unit_range
+from sva_jax.core.sharding import Spread, on_each_device, spread_of
 from sva_jax.core.spec import ClipSpec
 
 Clip = Float[Array, "T H W C"]
@@ -75,18 +77,23 @@ class Classifier:
         """The logits of uint8 or float clips, at full float32 precision on every device."""
         if self.random and key is None:
             raise ValueError("This model is random, so it needs a key.")
-        return _judge(self, as_clips(clips), key if self.random else None)
+        clips = as_clips(clips)
+        return _judge(self, clips, key if self.random else None, spread_of(clips))
 
     @property
     def exact_apply_fn(self) -> Callable[..., Array]:
         return self.apply_fn.in_float32 if isinstance(self.apply_fn, Accelerated) else self.apply_fn
 
+    def forward(self, clip: Clip, key: PRNGKeyArray) -> Logits:
+        """One float clip's logits, at the precision that attacks use."""
+        return self._apply(self.apply_fn, clip[None], key)[0]
+
     def prepare(self, like: Clip) -> Forward:
-        """The model as a function of one clip. Call this outside loops."""
+        """`forward`, made cheaper for many calls at the cost of one. Call it outside loops."""
         if isinstance(self.apply_fn, Accelerated):
             prepared = self.apply_fn.prepare(self.params, like)
             return lambda clip, key: prepared(clip)
-        return lambda clip, key: self._apply(self.apply_fn, clip[None], key)[0]
+        return self.forward
 
     def prepare_edits(self, like: Clip, count: int) -> Editor | None:
         """As `Accelerated.prepare_edits`. Call this outside loops."""
@@ -104,7 +111,11 @@ class Classifier:
         return logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
 
 
-@jax.jit
-def _judge(model: Classifier, clips: Array, key: Array | None) -> Array:
-    with jax.default_matmul_precision("highest"):
-        return model._apply(model.exact_apply_fn, to_unit_range(clips), key)
+@partial(jax.jit, static_argnames="spread")
+def _judge(model: Classifier, clips: Array, key: Array | None, spread: Spread | None) -> Array:
+    def logits(shared: tuple[Classifier, Array | None], clips: Array) -> Array:
+        model, key = shared
+        with jax.default_matmul_precision("highest"):
+            return model._apply(model.exact_apply_fn, to_unit_range(clips), key)
+
+    return on_each_device(logits, spread, (model, key), clips)

@@ -79,4 +79,4 @@ class FRI(Score):
         wanted_first = jnp.argsort(~wanted)
         trials = map_in_chunks(trial, wanted_first, problem.chunk_size, count=wanted.sum())
         losses, usages = jax.tree.map(lambda values: values[jnp.argsort(wanted_first)], trials)
-        return losses, usages.total(where=wanted)
+        return losses, (usages * wanted).total()

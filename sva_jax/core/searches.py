@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
@@ -77,29 +78,55 @@ class Greedy(_ScoredSearch):
     """
 
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
+        return self.for_each_count(problem, attack, count, key)[-1]
+
+    def for_each_count(
+        self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray
+    ) -> list[Choice]:
+        """The choices of 1, 2, ... `count` frames, from one search."""
+
         def attack_picks(working: Problem, frames: Frames, new: Array, key: Array) -> tuple:
             region = problem.region(frames) if self.score.rebuilds else working.region(new[None])
             pixels, usage = attack.run(region, key)
             return region.insert(pixels), usage.total()
 
-        def add_frame(index: Array, state: tuple[Clip, Choice]) -> tuple[Clip, Choice]:
-            clip, (frames, clean_scores, usage) = state
+        def add_frame(index: Array, state: _Rounds) -> _Rounds:
             model_key, score_key, attack_key = jax.random.split(jax.random.fold_in(key, index), 3)
-            working = problem.starting_from(clip, model_key, is_same=index == 0)
-            unused = ~frame_mask(frames, problem.length)
+            working = problem.starting_from(state.clip, model_key, is_same=index == 0)
+            unused = ~frame_mask(state.frames, problem.length)
             scores, scoring = self.score.run(working, attack, score_key, unused)
-            new = jnp.where(unused, scores, -jnp.inf).argmax().astype(frames.dtype)
-            frames = frames.at[index].set(new)
+            new = jnp.where(unused, scores, -jnp.inf).argmax().astype(state.frames.dtype)
+            frames = state.frames.at[index].set(new)
             clip, attacking = lax.cond(
                 index < count - 1,  # nothing scores the last round's working clip
                 lambda: attack_picks(working, frames, new, attack_key),
-                lambda: (clip, Usage().total()),
+                lambda: (state.clip, Usage().total()),
             )
-            usage += scoring + attacking + working.shared.usage
-            return clip, Choice(frames, lax.select(index == 0, scores, clean_scores), usage)  # type: ignore[arg-type]
+            rounds = jnp.arange(count)
+            usage = state.usage + (scoring + working.shared.usage) * (rounds >= index)
+            usage += attacking * (rounds > index)
+            return _Rounds(clip, frames, jnp.where(index == 0, scores, state.clean_scores), usage)
 
-        nothing = Choice(jnp.full(count, -1), jnp.zeros(problem.length, problem.clip.dtype))
-        return lax.fori_loop(0, count, add_frame, (problem.clip, nothing))[1]
+        no_scores, unspent = (
+            jnp.zeros(problem.length, problem.clip.dtype),
+            Usage() * jnp.arange(count),
+        )
+        end = lax.fori_loop(
+            0, count, add_frame, _Rounds(problem.clip, jnp.full(count, -1), no_scores, unspent)
+        )
+        return [
+            Choice(
+                end.frames[: last + 1], end.clean_scores, jax.tree.map(itemgetter(last), end.usage)
+            )
+            for last in range(count)
+        ]
+
+
+class _Rounds(NamedTuple):
+    clip: Clip  # the working clip
+    frames: Frames
+    clean_scores: Scores
+    usage: Usage  # for each round, all that its pick depends on
 
 
 @dataclass(frozen=True)

@@ -59,13 +59,19 @@ class ClipSpec:
         steps = np.arange(self.num_frames)
         if self.sampling == "authors":
             return np.minimum(1 + steps * (length // self.num_frames), length - 1)
-        stride = self.stride * (
-            frame_rate / self.frame_rate if frame_rate and self.frame_rate else 1
-        )
-        offsets = np.floor(steps * stride + 1e-6).astype(int)
-        if offsets[-1] >= length:
+        if self.is_short(length, frame_rate):
             return np.linspace(0, length - 1, self.num_frames).round().astype(int)
+        offsets = self._offsets(frame_rate)
         return offsets + (length - 1 - offsets[-1]) // 2
+
+    def is_short(self, length: int, frame_rate: float | None = None) -> bool:
+        """Whether a video has too few frames to be sampled as the model expects."""
+        last = self.num_frames if self.sampling == "authors" else self._offsets(frame_rate)[-1]
+        return bool(length <= last)
+
+    def _offsets(self, frame_rate: float | None) -> np.ndarray:
+        pace = frame_rate / self.frame_rate if frame_rate and self.frame_rate else 1
+        return np.floor(np.arange(self.num_frames) * self.stride * pace + 1e-6).astype(int)
 
     def resized(self, height: int, width: float) -> tuple[int, int]:
         """The size, before cropping, of a picture that is displayed at this size."""

@@ -20,6 +20,9 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         return jax.tree.map(jnp.add, self, other)
 
-    def total(self, where: Any = True) -> "Usage":
+    def __mul__(self, times: Any) -> "Usage":
+        return jax.tree.map(lambda count: count * times, self)
+
+    def total(self) -> "Usage":
         """Sums over the axes that `vmap` or `scan` added."""
-        return jax.tree.map(lambda count: jnp.sum(count * where, dtype=jnp.int32), self)
+        return jax.tree.map(lambda count: jnp.sum(count, dtype=jnp.int32), self)

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
 import numpy as np
 from av.sidedata.sidedata import Type as SideData
-from jaxtyping import UInt8
+
+from sva_jax.data.sampling import Picture
 
 MOST_PIXELS = 8192 * 8192
 
@@ -16,13 +17,6 @@ MOST_PIXELS = 8192 * 8192
 _TAG_OPTIONS: dict[str, Any] = (
     {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 )
-
-
-class Picture(NamedTuple):
-    """An upright RGB frame, whose pixels are `pixel_aspect` times as wide as they are high."""
-
-    pixels: UInt8[np.ndarray, "H W 3"]
-    pixel_aspect: float
 
 
 @contextmanager

@@ -1,27 +1,20 @@
 """From video files to clips, and back."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
 
 import av
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Int, UInt8
+from jaxtyping import UInt8
 
 from sva_jax.core.spec import ClipSpec
 from sva_jax.data import decoding
-from sva_jax.data.resize import plan_resize
+from sva_jax.data.sampling import SampledClip
 from sva_jax.files import PathLike, staged
 
 _CONTAINERS = {".mkv": "matroska", ".avi": "avi", ".mp4": "mp4"}
-
-
-class SampledClip(NamedTuple):
-    clip: UInt8[np.ndarray, "T H W 3"]
-    source_frames: Int[np.ndarray, " T"]  # each frame's number in the video, from 0
-    source_length: int
-    frame_rate: float | None  # the video's
 
 
 def read_clip(path: PathLike, spec: ClipSpec) -> UInt8[np.ndarray, "T H W 3"]:
@@ -33,42 +26,38 @@ def sample_clip(path: PathLike, spec: ClipSpec) -> SampledClip:
     """As `read_clip`, with where the frames came from."""
     if not isinstance(spec, ClipSpec):
         raise TypeError(f"Reading a clip needs a ClipSpec, such as model.spec, but got {spec!r}.")
-    path = Path(path)
+    return sample_clips(Path(path), [spec])[0]
+
+
+def sample_clips(path: Path, specs: Sequence[ClipSpec]) -> list[SampledClip]:
+    """One clip for each spec, from one decoding."""
     # Only decoding tells the true length. A good guess saves decoding twice.
-    sampled = _sample(path, spec, decoding.likely_length(path))
-    if isinstance(sampled, int):
-        sampled = _sample(path, spec, sampled)
-    if isinstance(sampled, int):
-        raise ValueError(f"{path} changed while it was being read.")
-    return sampled
+    length = max(decoding.likely_length(path), 1)
+    for _ in range(2):
+        clips, decoded = _decode(path, specs, length)
+        if decoded == length:
+            return clips
+        length = decoded
+    raise ValueError(f"{path} changed while it was being read.")
 
 
-def _sample(path: Path, spec: ClipSpec, length: int) -> SampledClip | int:
-    """The clip if the video has this length, and otherwise its true length."""
-    clip = np.empty(spec.shape, np.uint8)
+def _decode(path: Path, specs: Sequence[ClipSpec], length: int) -> tuple[list[SampledClip], int]:
+    """The clips, supposing that the video has this length, and its true length."""
     with decoding.open_video(path) as stream:
         rate = float(stream.average_rate or stream.guessed_rate or 0) or None
-        is_clip = length == spec.num_frames and _has_size(stream, spec.crop)
-        sources = np.arange(length) if is_clip else spec.source_frames(max(length, 1), rate)
-        wanted, decoded = set(sources.tolist()), 0
+        codec = stream.codec_context
+        size = codec.height, codec.width * float(stream.sample_aspect_ratio or 1)
+        clips = [SampledClip(spec, length, size, rate) for spec in specs]
+        wanted, decoded = {number for clip in clips for number in clip.source_frames.tolist()}, 0
         for frame in decoding.frames(stream):
             if decoded in wanted:
                 picture = decoding.picture(frame, stream)
-                clip[sources == decoded] = picture.pixels if is_clip else _fit(picture, spec)
+                for clip in clips:
+                    clip.add(decoded, picture)
             decoded += 1
     if decoded == 0:
         raise ValueError(f"{path} has no frame that can be decoded.")
-    return SampledClip(clip, sources, length, rate) if decoded == length else decoded
-
-
-def _has_size(stream: av.VideoStream, side: int) -> bool:
-    codec = stream.codec_context
-    return codec.width == codec.height == side and (stream.sample_aspect_ratio or 1) == 1
-
-
-def _fit(picture: decoding.Picture, spec: ClipSpec) -> np.ndarray:
-    resize = plan_resize(spec, *picture.pixels.shape[:2], picture.pixel_aspect)
-    return resize(picture.pixels.astype(np.float32)).round()
+    return clips, decoded
 
 
 def write_clip(path: PathLike, clip: ArrayLike, *, frame_rate: float = 25) -> None:

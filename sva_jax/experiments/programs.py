@@ -61,7 +61,7 @@ def _read_or_trace(path: Path, function: Any, leaves: list[Any]) -> jax.export.E
 
 @cache
 def _environment() -> str:
-    """All else that shapes a traced program: our source, the libraries, their settings, the device."""
+    """All else that shapes a traced program: our source, the libraries and the device."""
     source = hashlib.sha256()
     for path in sorted(Path(sva_jax.__file__).parent.rglob("*.py")):
         source.update(path.read_bytes())

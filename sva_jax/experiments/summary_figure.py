@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
@@ -12,34 +11,30 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from sva_jax.core.classes import top_classes
 from sva_jax.core.result import Result
+from sva_jax.experiments.figures import png, shortened
 
 _PLAIN, _CHOSEN, _LABEL = "#b8c0c8", "#d55e00", "#0072b2"
 _MOST_FRAMES_SHOWN = 8
-_STYLE: Any = {
-    "text.parse_math": False,  # names from users stay text
-    "text.usetex": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "font.size": 10,
-}
 
 
 def draw_summary(
     record: dict[str, Any], clean: np.ndarray, result: Result, class_names: Sequence[str]
-) -> Figure:
-    """`record` is result.json's content, and `result` that of one clip."""
-    with mpl.rc_context(_STYLE):
-        figure = Figure(figsize=(11, 7), dpi=110, layout="constrained")
+) -> bytes:
+    """A PNG. `record` is result.json's content, and `result` that of one clip."""
+
+    def draw(figure: Figure) -> None:
         figure.suptitle(_title(record), fontsize=12)
-        top, bottom = np.ravel(figure.subfigures(2, 1, height_ratios=[2, 4.2]))  # type: ignore[call-overload]
-        _draw_scores(top.subplots(), record)
-        shown = record["frames"][:_MOST_FRAMES_SHOWN] or [len(clean) // 2]
-        left, right = bottom.subfigures(1, 2, width_ratios=[1.45 * len(shown) + 0.4, 5])
-        _draw_frames(left, record, clean, np.asarray(result.adversarial), shown)
-        before, after = right.subplots(2, 1, sharex=True)
+        layout = figure.add_gridspec(2, 2, height_ratios=[2, 4.2], width_ratios=[frames_width, 5])
+        _draw_scores(figure.add_subfigure(layout[0, :]).subplots(), record)
+        frames_panel = figure.add_subfigure(layout[1, 0])
+        _draw_frames(frames_panel, record, clean, np.asarray(result.adversarial), shown)
+        before, after = figure.add_subfigure(layout[1, 1]).subplots(2, 1, sharex=True)
         _draw_prediction(before, "Before", result.clean_logits, class_names, record["label"])
         _draw_prediction(after, "After", result.logits, class_names, record["label"])
-    return figure
+
+    shown = record["frames"][:_MOST_FRAMES_SHOWN] or [len(clean) // 2]
+    frames_width = 1.45 * len(shown) + 0.4
+    return png(draw, width=max(9, frames_width + 5), height=7)
 
 
 def _title(record: dict[str, Any]) -> str:
@@ -55,7 +50,7 @@ def _title(record: dict[str, Any]) -> str:
         f"{settings['model']}, {settings['method']}, {len(record['frames'])} of "
         f"{len(record['scores'])} frames, eps {settings['eps_in_levels']}/255"
     )
-    return f"{_short(PurePath(record['video']).name, 70)} ({how})\n{_short(verdict, 110)}"
+    return f"{shortened(PurePath(record['video']).name, 70)} ({how})\n{shortened(verdict, 110)}"
 
 
 def _draw_scores(axes: Axes, record: dict[str, Any]) -> None:
@@ -108,12 +103,7 @@ def _draw_prediction(
     colours = [_LABEL if entry["class"] == label else _PLAIN for entry in best]
     bars = axes.barh(range(len(best)), [entry["probability"] for entry in best], color=colours)
     axes.bar_label(bars, fmt="{:.1%}", padding=3)
-    axes.set_yticks(range(len(best)), [_short(entry["class"], 26) for entry in best])
+    axes.set_yticks(range(len(best)), [shortened(entry["class"], 26) for entry in best])
     axes.set(title=title, xlim=(0, 1.25), xticks=[0, 0.5, 1])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.invert_yaxis()
-
-
-def _short(text: str, width: int) -> str:
-    text = text.encode(errors="replace").decode()  # a file name need not be valid Unicode
-    return text if len(text) <= width else text[: width - 1] + "\N{HORIZONTAL ELLIPSIS}"

@@ -20,7 +20,8 @@ from sva_jax.core.method import Strategy
 from sva_jax.core.names import method_name
 from sva_jax.core.pixels import whole_levels
 from sva_jax.core.result import Result, Status
-from sva_jax.data.video import SampledClip, write_clip
+from sva_jax.data.sampling import SampledClip
+from sva_jax.data.video import write_clip
 from sva_jax.experiments.programs import classify, kept_jit
 from sva_jax.files import staged
 
@@ -108,10 +109,11 @@ class VideoAttack:
 
         record = self.record()
         with staged(folder, merge=overwrite) as draft:
+            draft.mkdir()
             clip_file, figure_file, record_file = (draft / name for name in RESULT_FILES)
             write_clip(clip_file, self.result.adversarial)
             names = self.model.class_names or ()
-            draw_summary(record, self.sampled.clip, self.result, names).savefig(figure_file)
+            figure_file.write_bytes(draw_summary(record, self.sampled.clip, self.result, names))
             record_file.write_text(
                 json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace"
             )

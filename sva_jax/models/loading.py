@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,12 @@ from sva_jax.core.classifier import Classifier
 from sva_jax.core.spec import ClipSpec
 from sva_jax.files import PathLike, cache_folder
 from sva_jax.models.network import Network
+from sva_jax.models.resnet import KINETICS_MEAN, KINETICS_STD
 from sva_jax.models.weights import tensor_bundle, torch_file
 from sva_jax.models.weights.download import Download
 from sva_jax.models.weights.layouts import HEAD_BIAS, OURS, Layout, Tensors
 from sva_jax.models.weights.stored import Weights, is_safetensors, read_safetensors, save_weights
-from sva_jax.models.zoo import ZOO
+from sva_jax.models.zoo import AUTHORS_SPEC, ZOO
 
 _CHECKPOINT_SUFFIXES = (".index", ".pth", ".pt", ".pyth", ".safetensors")
 
@@ -34,6 +35,7 @@ def load_model(
     class_names: Sequence[str] | None = None,
     dtype: Any = "float32",
     plain: bool = False,
+    protocol: Literal["publisher", "authors"] = "publisher",
 ) -> Classifier:
     """A ported network with its weights, preprocessing and class names.
 
@@ -45,6 +47,8 @@ def load_model(
         class_names: Replaces the checkpoint's. Without any, classes are named by their numbers.
         dtype: "float32", or "bfloat16" to search and attack in it. Verdicts stay in float32.
         plain: Use JAX's own convolution and pooling, and no temporal cone: the slow reference.
+        protocol: Whose sampling, resize and normalisation to use. The paper's authors used one
+            set for every model.
     """
     if str(dtype) not in ("float32", "bfloat16") and dtype not in (jnp.float32, jnp.bfloat16):
         raise ValueError(f"The compute dtype is 'float32' or 'bfloat16', not {dtype!r}.")
@@ -55,6 +59,10 @@ def load_model(
     module = ZOO[loaded.architecture].module(
         num_classes=classes, dtype=jnp.dtype(dtype), plain=plain
     )
+    if protocol == "authors":
+        module, spec = module.clone(mean=KINETICS_MEAN, std=KINETICS_STD), spec or AUTHORS_SPEC
+    elif protocol != "publisher":
+        raise ValueError(f"The protocol is 'publisher' or 'authors', not {protocol!r}.")
     with jax.ensure_compile_time_eval():
         variables = jax.device_put(unflatten_dict(loaded.tensors, sep="/"))
     return Classifier(

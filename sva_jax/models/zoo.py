@@ -15,6 +15,15 @@ from sva_jax.models.weights.layouts import DEEPMIND, PIERGIAJ, TORCHVISION, Layo
 
 ASSETS = Path(__file__).parent / "assets"
 
+AUTHORS_SPEC = ClipSpec(
+    num_frames=32,
+    sampling="authors",
+    decode_size=(256, 342),
+    resize=(128, 171),
+    crop=112,
+    antialias=False,
+)
+
 _DEEPMIND_SITE = (
     "https://raw.githubusercontent.com/google-deepmind/kinetics-i3d/"
     "0667e889a5904b4dc122e0ded4c332f49f8df42c/data/checkpoints"

@@ -1,0 +1,85 @@
+"""`sva evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sva_jax.cli import options
+from sva_jax.cli.report import report
+from sva_jax.cli.terminal import counting, output, printable, report_warning
+
+
+def _several(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{help} Repeat it, or use commas, for several.")
+
+
+def _of_hosts(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Several hosts")
+
+
+def evaluate(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the records. A run there resumes.")],
+    config: Annotated[Path | None, typer.Argument(help="A TOML file. Options override it.")] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The videos; by itself, a folder of class folders."),
+    ] = None,
+    model: Annotated[list[str] | None, _several("NAME", "The default is i3d.")] = None,
+    weights: options.Weights = None,
+    method: Annotated[list[str] | None, _several("NAME", "The default is mog+pgd.")] = None,
+    frames: Annotated[list[str] | None, _several("N", "The default is 8.")] = None,
+    eps: Annotated[list[str] | None, _several("E", "The default is 2/255.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="K", help="A seeded sample, stratified by class.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="For the sample and the attacks.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Clips at once on each device.")] = None,
+    save_clips: Annotated[
+        bool, typer.Option("--save-clips", help="Keep the adversarial clips.")
+    ] = False,
+    distributed: Annotated[
+        bool, _of_hosts("Find the others from a TPU pod or Slurm.", "--distributed")
+    ] = False,
+    coordinator: Annotated[str | None, _of_hosts("Or name host 0's ADDRESS:PORT,")] = None,
+    hosts: Annotated[int | None, _of_hosts("how many hosts there are,")] = None,
+    host: Annotated[int | None, _of_hosts("and which this is, from 0.")] = None,
+) -> None:
+    """Attack a dataset under a grid of models, methods, N and eps."""
+    import jax
+
+    from sva_jax.experiments.evaluation import run
+    from sva_jax.experiments.evaluation.hosts import join_hosts
+
+    if distributed or (coordinator, hosts, host) != (None, None, None):
+        join_hosts(coordinator, hosts, host)
+    options.keep_compiled_code()
+    grid: dict[str, Any] = {
+        key: values and [part.strip() for value in values for part in value.split(",")]
+        for key, values in {
+            "models": model,
+            "methods": method,
+            "frames": frames,
+            "eps": eps,
+        }.items()
+    }
+    with counting("Records") as on_progress:
+        run.evaluate(
+            config,
+            out=out,
+            on_progress=on_progress,
+            on_warning=report_warning,
+            data=data,
+            weights=weights,
+            limit=limit,
+            seed=seed,
+            batch_size=batch_size,
+            save_clips=save_clips or None,
+            **grid,
+        )
+    if jax.process_count() == 1:
+        report([out])
+    else:
+        output.print(
+            f"This host is done. Gather every host's {printable(out)}, then run sva report."
+        )

@@ -1,0 +1,59 @@
+"""TOML configs: reading them, and one line for whatever is wrong in them."""
+
+import difflib
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, ValidationInfo
+
+from sva_jax.data.datasets.text import read_text
+
+SectionT = TypeVar("SectionT", bound="Section")
+
+
+def located(path: Path, info: ValidationInfo) -> Path:
+    return ((info.context or Path()) / os.path.expandvars(path.expanduser())).absolute()
+
+
+ConfigPath = Annotated[Path, AfterValidator(located)]  # relative to the config's own folder
+
+
+class Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, arbitrary_types_allowed=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                nearest = difflib.get_close_matches(key.lower(), cls.model_fields, 1, cutoff=0.5)
+                hint = (
+                    f"Did you mean {nearest[0]!r}?"
+                    if nearest
+                    else f"The keys here are: {', '.join(cls.model_fields)}."
+                )
+                raise ValueError(f"unknown key {key!r}. {hint}")
+        return values
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads("\n".join(read_text(path).splitlines()))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hints = 'Text and fractions need straight quotes, as in "2/255"; write paths with /.'
+        raise ValueError(f"{path} is not valid TOML: {error}. {hints}") from None
+
+
+def validate(section: type[SectionT], values: dict[str, Any], path: Path | None) -> SectionT:
+    try:
+        return section.model_validate(values, context=path and path.parent)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(str(part) for part in first["loc"] if str(part).isidentifier())
+        message = first["msg"].removeprefix("Value error, ")
+        if first["type"] not in ("value_error", "missing"):
+            message += f", but is {first['input']!r}"
+        raise ValueError(": ".join(filter(None, [str(path or ""), place, message]))) from None

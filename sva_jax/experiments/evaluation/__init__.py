@@ -1,0 +1,1 @@
+"""A grid of attacks over a dataset, with records that survive interruptions."""

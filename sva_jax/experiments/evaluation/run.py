@@ -1,0 +1,145 @@
+"""`evaluate`: the loop over a dataset."""
+
+import hashlib
+import itertools
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from sva_jax.core.classifier import Classifier
+from sva_jax.data.datasets.loading import Loaded, load
+from sva_jax.data.video import write_clip
+from sva_jax.experiments.evaluation import hosts
+from sva_jax.experiments.evaluation.attacking import Answer, Attacker
+from sva_jax.experiments.evaluation.config import load_config
+from sva_jax.experiments.evaluation.model_checks import check_model
+from sva_jax.experiments.evaluation.plan import Plan, make_plan
+from sva_jax.experiments.evaluation.records import outcome
+from sva_jax.experiments.evaluation.store import Record, SettingKey, Store, open_store, read_entries
+from sva_jax.experiments.statistics import chance_warning
+from sva_jax.files import PathLike
+
+_CLIPS_BEFORE_WARNING = 20
+
+
+def evaluate(
+    config: PathLike | Mapping[str, Any] | None = None,
+    *,
+    out: PathLike,
+    classifiers: Mapping[str, Classifier] | None = None,
+    on_progress: Callable[[int, int], None] = lambda finished, total: None,
+    on_warning: Callable[[str], None] = warnings.warn,
+    **overrides: Any,
+) -> Path:
+    """Attacks a dataset under a grid of settings, and resumes if `out` holds the same run.
+
+    Args:
+        config: A TOML file, or the same as a dict.
+        out: The folder for the records.
+        classifiers: Your own models, by name. They are the default for `models`.
+        on_progress: Hears how many of this host's records are finished, and of how many.
+        on_warning: Hears of skipped videos and of accuracy near chance.
+        **overrides: Replace the config's keys, as in `data="videos", frames=[1, 2]`.
+
+    Returns:
+        `out`, for `write_report`.
+    """
+    if classifiers and config is None:
+        overrides.setdefault("models", list(classifiers))
+    plan = make_plan(load_config(config, **overrides), classifiers or {})
+    manifest, attacker = plan.manifest(), Attacker(plan)
+    hosts.check_same_everywhere(manifest["experiment"])
+    with open_store(Path(out), manifest, jax.process_index()) as store:
+        done = hosts.done_anywhere(_done_in(store.folder, plan))
+        order = np.random.default_rng(0).permutation(len(done))  # so a part is a fair sample
+        share = hosts.own_share(order[~done[order].all(axis=1)])
+        total, finished = int((~done[share]).sum()), 0
+        on_progress(finished, total)
+        loaded = load(plan.videos, share, attacker.specs, prefetch=attacker.batch_size + 1)
+        readable = _without_faults(loaded, plan, store, on_warning)
+        accuracy = _EarlyAccuracy(plan, on_warning)
+        while batch := list(itertools.islice(readable, attacker.batch_size)):
+            if not finished:
+                for title, model in plan.models.items():
+                    check_model(title, model, batch[0].clips[attacker.specs.index(model.spec)].clip)  # type: ignore[arg-type]
+            for answers in attacker.answers(batch, done):
+                records = [_record(answer, plan, store.folder) for answer in answers]
+                store.append("records", records)
+                accuracy.watch(records)
+                finished += len(records)
+                on_progress(finished, total)
+    return Path(out)
+
+
+def _done_in(folder: Path, plan: Plan) -> np.ndarray:
+    """(videos, settings): which records the folder has."""
+    rows = {video.name: row for row, video in enumerate(plan.videos)}
+    columns = {setting.key: column for column, setting in enumerate(plan.settings)}
+    done = np.zeros((len(rows), len(columns)), bool)
+    for record in read_entries(folder, "records"):
+        if record["video"] not in rows or SettingKey.of(record) not in columns:
+            raise ValueError(f"{folder} has a record from another run, for {record['video']}.")
+        done[rows[record["video"]], columns[SettingKey.of(record)]] = True
+    return done
+
+
+def _without_faults(
+    videos: Iterator[Loaded], plan: Plan, store: Store, warn: Callable[[str], None]
+) -> Iterator[Loaded]:
+    """Notes each bad video once. It is tried again on resuming, in case it has been mended."""
+    noted = {entry["video"] for entry in read_entries(store.folder, "skipped")}
+    for loaded in videos:
+        video = plan.videos[loaded.position]
+        if loaded.fault is None:
+            yield loaded
+        elif video.name not in noted:
+            reason = "broken" if video.exists else "missing"
+            store.append(
+                "skipped", [{"video": video.name, "reason": reason, "detail": loaded.fault}]
+            )
+            if video.exists:  # the report counts the missing ones, of which there can be thousands
+                warn(f"Skipped: {loaded.fault}")
+
+
+def _record(answer: Answer, plan: Plan, folder: Path) -> Record:
+    video, key = plan.videos[answer.position], plan.settings[answer.column].key
+    label, names = int(plan.labels[key.model][answer.position]), plan.models[key.model].class_names
+    record = {
+        "video": video.name,
+        **key._asdict(),
+        **outcome(answer.result, answer.sampled, label, names or ()),
+    }
+    if plan.config.save_clips:  # before its record, so that a record always has its clip
+        setting = f"{key.model}-{key.method}-N{key.num_frames}-eps{key.eps * 255:g}"
+        record["clip"] = f"clips/{_file_name(setting)}/{_file_name(video.name)}.mkv"
+        write_clip(folder / record["clip"], answer.result.adversarial)
+    return record
+
+
+def _file_name(text: str) -> str:
+    """Readable, safe on any file system, and different for different texts."""
+    digest = hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:8]
+    return f"{re.sub(r'[^A-Za-z0-9+_-]+', '_', text)[-100:]}-{digest}"
+
+
+class _EarlyAccuracy:
+    """Calls out a model near chance within the first clips, not at the end of a long run."""
+
+    def __init__(self, plan: Plan, warn: Callable[[str], None]) -> None:
+        self._plan, self._warn = plan, warn
+        self._correct: dict[str, dict[str, bool]] = {title: {} for title in plan.models}
+
+    def watch(self, records: list[Record]) -> None:
+        for record in records:
+            title, seen = record["model"], self._correct[record["model"]]
+            if len(seen) < _CLIPS_BEFORE_WARNING and record["video"] not in seen:
+                seen[record["video"]] = record["clean_rank"] == 1
+                classes = len(self._plan.models[title].class_names or ())
+                warning = chance_warning(title, sum(seen.values()), len(seen), classes)
+                if warning and len(seen) == _CLIPS_BEFORE_WARNING:
+                    self._warn(warning)

@@ -1,0 +1,124 @@
+"""A run's folder: its manifest, and lines of JSON that a crash cannot damage or double."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from sva_jax.files import staged
+
+FORMAT_VERSION = 1
+MANIFEST = "run.json"
+
+Record = dict[str, Any]
+
+
+class SettingKey(NamedTuple):
+    """A cell of the grid, as records name it."""
+
+    model: str
+    method: str
+    num_frames: int
+    eps: float
+
+    @classmethod
+    def of(cls, record: Record) -> "SettingKey":
+        return cls(*(record[field] for field in cls._fields))
+
+
+def host_file(kind: str, host: int) -> str:
+    return f"{kind}-{host:03}.jsonl"
+
+
+def read_manifest(folder: Path) -> Record:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise FileNotFoundError(f"{folder} has no {MANIFEST}, so it is not from sva evaluate.")
+    manifest = _parse(path.read_bytes(), str(path))
+    if "experiment" not in manifest:
+        raise ValueError(f"{path} is not from sva evaluate.")
+    return manifest
+
+
+def read_entries(folder: Path, kind: str) -> Iterator[Record]:
+    """Every host's "records" or "skipped". A line without its end was cut off, and is not one."""
+    for path in sorted(folder.glob(f"{kind}*.jsonl")):
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if line.endswith(b"\n") and line.strip():
+                    yield _parse(line, f"{path}, line {number},")
+
+
+def _parse(text: bytes, place: str) -> Record:
+    try:
+        entry = json.loads(text)
+        is_newer = entry["version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"{place} is damaged, or is not from sva evaluate.") from None
+    if is_newer:
+        raise ValueError(f"{place} has format version {entry['version']}, so upgrade sva_jax.")
+    return entry
+
+
+class Store:
+    """One host's share of a run's folder."""
+
+    def __init__(self, folder: Path, host: int) -> None:
+        self.folder, self._host = folder, host
+
+    def append(self, kind: str, entries: Iterable[Record]) -> None:
+        """Returns once the entries are on the disk."""
+        path = self.folder / host_file(kind, self._host)
+        lines = (json.dumps({"version": FORMAT_VERSION, **e}, allow_nan=False) for e in entries)
+        try:
+            with path.open("a+b") as file:
+                _drop_unfinished_line(file)
+                file.write("".join(f"{line}\n" for line in lines).encode())
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise OSError(
+                f"Cannot write {path}: {error.strerror}. The same command resumes."
+            ) from error
+
+
+def _drop_unfinished_line(file: Any) -> None:
+    end = whole = file.seek(0, os.SEEK_END)
+    while whole and (file.seek(whole - 1), file.read(1))[1] != b"\n":
+        whole -= 1
+    if whole < end:
+        file.truncate(whole)
+
+
+@contextmanager
+def open_store(folder: Path, manifest: Record, host: int) -> Iterator[Store]:
+    """Starts a run, or resumes the same one. The lock ends with this process, however it ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / f".lock-{host:03}").acquire(blocking=False)
+    except filelock.Timeout:
+        raise BlockingIOError(f"Another run is writing to {folder} right now.") from None
+    with lock:
+        if any(folder.glob("records*.jsonl")):
+            _check_same(folder, json.loads(json.dumps(manifest["experiment"])))
+        else:
+            if (folder / MANIFEST).exists():
+                read_manifest(
+                    folder
+                )  # a run that never began may be replaced, a stranger's file not
+            with staged(folder / MANIFEST) as draft:
+                draft.write_text(json.dumps(manifest, indent=1) + "\n")
+        yield Store(folder, host)
+
+
+def _check_same(folder: Path, experiment: Record) -> None:
+    earlier = read_manifest(folder)["experiment"]
+    if different := [name for name, value in earlier.items() if experiment.get(name) != value]:
+        raise FileExistsError(
+            f"{folder} holds a run with other {', '.join(different)} (see its {MANIFEST}). "
+            "Choose another --out."
+        )

@@ -1,0 +1,60 @@
+"""Run by test_scale.py in processes of their own, which have several devices or hosts."""
+
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+import chex
+import jax
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import sva_jax as sva
+from sva_jax.experiments.evaluation.hosts import join_hosts
+
+GRID = {"methods": ["mog+pgd", "random+fgsm"], "frames": [1, 2], "eps": "8/255", "batch_size": 1}
+
+
+def sharded_arrays():
+    from tests import toys
+
+    spec = sva.ClipSpec(num_frames=16, resize=8, crop=8)
+    cases = [
+        (toys.perceptron(), toys.clips(batch=16)),
+        (sva.load_model("demo"), toys.motion_clips(spec, 8)[0]),
+    ]
+    for (model, clips), kind in zip(cases, (AxisType.Explicit, AxisType.Auto), strict=True):
+        split = NamedSharding(jax.make_mesh((8,), ("clips",), (kind,)), PartitionSpec("clips"))
+        spread, labels = jax.device_put(clips, split), model(clips).argmax(-1)
+
+        def attack(model, clips, labels):
+            return sva.search_and_attack(
+                model, clips, labels, toys.KEY, num_frames=2, method="fri+fgsm"
+            )
+
+        expected, result = attack(model, clips, labels), attack(model, spread, labels)
+        assert result.adversarial.sharding.is_equivalent_to(split, 5)
+        assert (result.frames == jax.device_get(expected.frames)).all()
+        chex.assert_trees_all_close(*jax.device_get((result.logits, expected.logits)), atol=1e-2)
+        program = (
+            jax.jit(attack).lower(model, spread, jax.device_put(labels, split)).compile().as_text()
+        )
+        assert not re.search("all-gather|all-reduce|all-to-all|collective-permute", program)
+
+
+def evaluate(videos, out, kill_after="inf", coordinator=None, host=None):
+    if coordinator:
+        join_hosts(coordinator, 2, int(host))
+    from tests import toys
+
+    def maybe_die(finished, total):
+        if finished >= float(kill_after):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    models = {"toy": toys.reads_videos(toys.perceptron())}
+    sva.evaluate(out=out, data=Path(videos), classifiers=models, on_progress=maybe_die, **GRID)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
