@@ -29,12 +29,15 @@ def test_the_demo_model_lowers(demo_model):
     assert_lowers(demo_model, "fri-g+pgd", (2, *demo_model.spec.shape))
 
 
+@pytest.fixture(scope="module", params=["r3d_18", "i3d"])
+def full_model(request):
+    return sva.load_model(request.param, "random")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["r3d_18", "i3d"])
-def test_every_method_lowers(name):
-    model = sva.load_model(name, "random")
-    for method in METHODS:
-        assert_lowers(model, method, (1, 8, 32, 32, 3))
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_lowers(full_model, method):
+    assert_lowers(full_model, method, (1, 4, 32, 32, 3))
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu", "cpu"])

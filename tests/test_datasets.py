@@ -134,8 +134,16 @@ def test_any_bytes_are_read_or_named(tmp_path, content):
             assert str(path) in str(error)
 
 
+@pytest.mark.parametrize(
+    "heading", ["", "class\n", "Label name\n", "Kinetics classes\n\n", "# mine\n"]
+)
+def test_a_heading_does_not_shift_plain_class_names(tmp_path, heading):
+    make(tmp_path, {"c.txt": f"{heading}abseiling\nair drumming\n"})
+    assert read_class_names(tmp_path / "c.txt") == ["abseiling", "air drumming"]
+
+
 def test_a_bad_line_or_target_is_named(tmp_path):
-    make(tmp_path, {"l.txt": "a.mp4 1\nb.mp4 walking\n", "m.csv": "Biking,riding a bkie\n"})
+    make(tmp_path, {"l.txt": "a.mp4 1\nb.mp4 walking\n", "m.csv": "Biking,riding a bkie,checked\n"})
     with pytest.raises(ValueError, match=r"line 2 \('b.mp4 walking'\)"):
         list(read_video_list(tmp_path / "l.txt"))
     mapping = read_mapping(tmp_path / "m.csv", ["Biking"])
@@ -183,6 +191,7 @@ def test_the_official_split_files(real_clips):
 
 
 @pytest.mark.slow
+@pytest.mark.tfds
 def test_a_real_tfds_dataset(tfds, tmp_path):
     from tests import toys
 

@@ -1,8 +1,6 @@
 """`sva demo`."""
 
 import itertools
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -40,9 +38,7 @@ def demo(
     output.print(f"The model tells {len(MOTIONS)} motions apart. This clip turns {_MOTION}.")
     label = list(MOTIONS).index(_MOTION)
     settings = Settings("demo", None, as_method(DEFAULT_METHOD), _FRAMES, _EPS, seed, label)
-    with tempfile.TemporaryDirectory() as scratch:
-        video = Path(scratch, f"{_MOTION}.mkv")
-        write_clip(video, draw_motion(_MOTION, model.spec, np.random.default_rng(seed)))
-        attack_video(video, model, settings, folder, overwrite=True)
-        shutil.copy(video, folder)
+    video = folder / f"{_MOTION}.mkv"
+    write_clip(video, draw_motion(_MOTION, model.spec, np.random.default_rng(seed)))
+    attack_video(video, model, settings, folder, overwrite=True)
     output.print(f"Look at {printable(folder / 'summary.png')}")

@@ -4,7 +4,7 @@ import difflib
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_origin
 
 import pydantic
 from pydantic import AfterValidator, ValidationInfo
@@ -26,8 +26,12 @@ class Section(pydantic.BaseModel):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
+    def _check_keys(cls, values: Any) -> Any:
+        """Refuses unknown keys, and takes keywords in any letter case."""
+        if not isinstance(values, dict):
+            return values
+        values = dict(values)
+        for key, value in values.items():
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(key.lower(), cls.model_fields, 1, cutoff=0.5)
                 hint = (
@@ -36,6 +40,8 @@ class Section(pydantic.BaseModel):
                     else f"The keys here are: {', '.join(cls.model_fields)}."
                 )
                 raise ValueError(f"unknown key {key!r}. {hint}")
+            if isinstance(value, str) and get_origin(cls.model_fields[key].annotation) is Literal:
+                values[key] = value.strip().lower()
         return values
 
 

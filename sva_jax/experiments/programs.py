@@ -31,7 +31,7 @@ def kept_jit(function: Callable[..., Any], description: str) -> Callable[..., An
         name = hashlib.sha256((identity + _environment()).encode()).hexdigest()
         path = cache_folder() / "compiled" / f"traced-{name}"
         if path not in _loaded:
-            on_leaves = jax.jit(lambda *leaves: function(*structure.unflatten(leaves)))
+            on_leaves = jax.jit(lambda *leaves: function(*jax.tree.unflatten(structure, leaves)))
             _loaded[path] = jax.jit(_read_or_trace(path, on_leaves, leaves).call)
         return _loaded[path](*leaves)
 

@@ -143,7 +143,7 @@ def start_attack(
 
     def wait() -> VideoAttack:
         result = Result(**{name: np.asarray(batch)[0] for name, batch in running.items()})
-        result = dataclasses.replace(result, success=result.success and not reason)
+        result = dataclasses.replace(result, success=result.success & (reason is None))
         return VideoAttack(video, sampled, model, settings, label, result, reason)
 
     return wait

@@ -51,7 +51,8 @@ def tfds_videos(root: Path, name: str | None, split: str) -> Iterator[Video]:
         return examples[index]["video"]
 
     for index in range(len(examples)):
-        label = info.features["label"].int2str(int(undecoded[index]["label"]))
+        (number,) = undecoded[index].features.feature["label"].int64_list.value
+        label = info.features["label"].int2str(number)
         yield Video(f"{split}/{index:07}", label, partial(frames, index))
 
 

@@ -13,11 +13,11 @@ def read_mapping(path: Path, dataset_classes: Collection[str | int]) -> ClassMap
     """Rows of a dataset's class and the model's. Other rows, such as a header, are unused."""
     keys = {class_key(str(name)) for name in dataset_classes}
     mapping: dict[str, tuple[Line, str]] = {}
-    for line, cells in read_table(path, lambda cell: class_key(cell) in keys):
-        key, *target = [cell for cell in cells if cell]
+    for line, cells in read_table(path, lambda cell: class_key(cell) in keys, two_columns=True):
+        key, target, *_ = [*filter(None, cells), "", ""]
         if class_key(key) in keys and target:
-            _, earlier = mapping.setdefault(class_key(key), (line, " ".join(target)))
-            if class_key(earlier) != class_key(" ".join(target)):
+            _, earlier = mapping.setdefault(class_key(key), (line, target))
+            if class_key(earlier) != class_key(target):
                 raise line.error(f"{key!r} is already mapped to {earlier!r}.")
     if not mapping:
         raise ValueError(f"{path} has no row with one of the dataset's classes, then the model's.")

@@ -14,6 +14,7 @@ MOST_BYTES = 200 * 2**20  # Kinetics-700's training list has 25 MB
 
 _SEPARATORS = "\t;,|"
 _FILLER = _SEPARATORS + ' "\N{NO-BREAK SPACE}\x1a'
+_HEADING = r"#.*|.*\b(classes|labels|names|categories)\b.*|(class|label|category)?[ _]?(name)?:?"
 _SUFFIX = "|".join(map(re.escape, VIDEO_SUFFIXES))
 _PATH_AND_NUMBERS = re.compile(
     rf"(.+?(?:{_SUFFIX}))((?:[{_FILLER}]+-?\d+(?:\.0+)?)*)", re.IGNORECASE
@@ -55,8 +56,13 @@ def read_lines(path: Path) -> list[Line]:
     return [Line(path, number, text.strip()) for number, text in numbered if text.strip(_FILLER)]
 
 
-def read_table(path: Path, is_key: Callable[[str], bool]) -> list[tuple[Line, list[str]]]:
-    """The rows, split at the separator that most often leaves a cell for which `is_key` holds."""
+def read_table(
+    path: Path, is_key: Callable[[str], bool], *, two_columns: bool = False
+) -> list[tuple[Line, list[str]]]:
+    """The rows, split at the separator that most often leaves a cell for which `is_key` holds.
+
+    With `two_columns`, spaces separate only the first cell from the rest.
+    """
     lines = read_lines(path)
 
     def split(line: Line, separator: str) -> list[str]:
@@ -64,7 +70,8 @@ def read_table(path: Path, is_key: Callable[[str], bool]) -> list[tuple[Line, li
             (cells,) = csv.reader([line.text], delimiter=separator, skipinitialspace=True)
         except csv.Error as error:
             raise line.error(f"{error}.") from None
-        return [cell.strip() for cell in cells]
+        cells = [cell.strip() for cell in cells]
+        return [cells[0], " ".join(cells[1:])] if separator == " " and two_columns else cells
 
     def keys_found(separator: str) -> int:
         return sum(any(map(is_key, split(line, separator))) for line in lines[:1000])
@@ -98,4 +105,9 @@ def read_class_names(path: Path) -> dict[int, str] | list[str]:
         if len(names) < len(lines) - first:
             raise ValueError(f"{path} gives two classes the same number.")
         return names
-    return [line.text.strip(_FILLER) for line in lines]
+    names_in_order = [line.text.strip(_FILLER) for line in lines]
+    if names_in_order and re.fullmatch(_HEADING, names_in_order[0], re.IGNORECASE):
+        del names_in_order[0]  # or it would shift every label by one
+    if not names_in_order:
+        raise ValueError(f"{path} names no class.")
+    return names_in_order

@@ -64,12 +64,7 @@ class Attacker:
         padded = [*batch, *batch[:1] * (self.batch_size - len(batch))]  # so nothing recompiles
         positions = [loaded.position for loaded in padded]
         clips = np.stack([loaded.clips[spec].clip for loaded in padded])
-        key_bytes = b"".join(
-            seeded_bytes(plan.config.seed, plan.videos[p].name)[:8] for p in positions
-        )
-        keys = jax.random.wrap_key_data(
-            np.frombuffer(key_bytes, "<u4").reshape(-1, 2), impl="threefry2x32"
-        )
+        keys = _keys(plan.config.seed, [plan.videos[position].name for position in positions])
 
         work = list(dict.fromkeys(map(_work, settings)))
         options = {
@@ -85,6 +80,12 @@ class Attacker:
             for column, setting in zip(columns, settings, strict=True):
                 result = jax.tree.map(itemgetter((row, work.index(_work(setting)))), results)
                 yield Answer(loaded.position, column, loaded.clips[spec], result)
+
+
+def _keys(seed: int, names: list[str]) -> jax.Array:
+    """Each video's key depends on its name, and so not on the batch, the order or the host."""
+    words = np.array([np.frombuffer(seeded_bytes(seed, name)[:8], "<u4") for name in names])
+    return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
 
 
 def _work(setting: Setting) -> tuple[Method, int]:

@@ -118,7 +118,8 @@ def _load(entry: ModelConfig, config: Config, classifiers: Mapping[str, Classifi
     else:
         model = classifiers[entry.name]
         spec = AUTHORS_SPEC if config.protocol == "authors" else model.spec
-        model = dataclasses.replace(model, spec=spec, class_names=names or model.class_names)
+        class_names = tuple(names) if names else model.class_names
+        model = dataclasses.replace(model, spec=spec, class_names=class_names)
     if model.spec is None or model.class_names is None:
         raise ValueError(f"To read a dataset, the model {entry.name!r} needs spec and class_names.")
     check_count("frames", max(config.frames), 1, model.spec.num_frames)

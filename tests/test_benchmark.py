@@ -1,0 +1,16 @@
+"""The benchmark's PyTorch side does the same work as ours. Nothing here is timed."""
+
+import pytest
+
+from benchmarks.tables import markdown
+from benchmarks.workload import Workload
+
+
+@pytest.mark.slow
+def test_every_form_in_pytorch_is_our_network(torch):
+    from benchmarks import against_torch
+
+    load, forms = Workload("i3d", 5, 23), ["eager", "channels-last"]
+    rows = [row for form in forms for row in against_torch.passes(load, 1, {"forward": [form]})]
+    assert [row["error"] < 1e-5 for row in rows] == [True, True]
+    assert "| i3d, 5 x 23 x 23 | forward |" in markdown({"setting": {}, "cases": {"passes": rows}})
