@@ -215,7 +215,8 @@ def test_a_mistake_in_a_config_is_named(tmp_path, text, message):
 
 
 def test_options_override_a_config_whose_paths_are_its_own(tmp_path):
-    text = 'frames = 2\r\n[data]\r\nkind = "Folders"\r\nroot = "v"\r\n[[models]]\r\nname = "i3d"\r\nweights = "w"\r\n'
+    text = 'frames = 2\r\n[data]\r\nkind = "Folders"\r\nroot = "v"\r\n'
+    text += '[[models]]\r\nname = "i3d"\r\nweights = "w"\r\n'
     (tmp_path / "c.toml").write_text(text, "utf-8-sig")
     config = load_config(tmp_path / "c.toml", eps=["1/255", 1 / 255])
     assert (config.frames, config.eps, config.data.root) == ([2], [1 / 255], tmp_path / "v")
