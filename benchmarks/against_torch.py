@@ -76,58 +76,40 @@ def mog_pgd(load: Workload, rounds: int, best: tuple[str, str]) -> list[Row]:
     return [_row(load, "mog+pgd, N = 8", times["ours"], times["torch"], " + ".join(best))]
 
 
-def searches(
-    load: Workload, counts: dict[str, int], rounds: int, best: tuple[str, str], batch: int
+def search(
+    load: Workload, method: str, count: int, repeats: int, best: tuple[str, str], batch: int
 ) -> list[Row]:
     """Ours in full. PyTorch's trial attacks all cost the same, so a few are timed and multiplied.
 
     They are timed before and after each of our runs.
     """
-    clip = to_torch(load.clips[:1])
+    clip, attack = to_torch(load.clips[:1]), method.split("+")[1]
     sides = {
         "torch": _attacker(load, *best, batch=batch),
         "published": _attacker(load, "eager", "eager", shares=False),
     }
-    rows = []
-    for method, count in counts.items():
-        attack = method.split("+")[1]
-        pieces = {side: _pieces(attacker, clip, attack) for side, attacker in sides.items()}
-        samples = [runner for side in pieces.values() for runner in side.values()]
-        compiled, seconds = load.compile(method, count)  # spares a warm-up run of minutes
-        inputs = load.model, load.clips, jax.random.key(0)
-        ours = Runner(partial(compiled, *inputs), first_call=seconds)
-        repeats = rounds if method == "fri+fgsm" else 1  # the others take minutes
-        for runner in [*samples, *[ours, *samples] * repeats]:
-            runner.run()
-        rounds_searched = count if "-g" in method else 1
-        theirs = {
-            side: _extrapolate(pieces[side], attacker, load, rounds_searched)
-            for side, attacker in sides.items()
-        }
-        error = None
-        if attack == "fgsm":
-            scores = pieces["torch"]["trials"].answer
-            error = _check(
-                method, ours.answer.scores[0, : len(scores)], scores, _TOLERANCE["gradient"]
-            )
-        work, form = f"{method}, N = {count}", f"{' + '.join(best)}, extrapolated"
-        rows.append(
-            _row(
-                load,
-                work,
-                ours.summary(),
-                theirs["torch"],
-                form,
-                published=theirs["published"],
-                error=error,
-            )
-        )
-    return rows
+    pieces = {side: _pieces(attacker, clip, attack) for side, attacker in sides.items()}
+    samples = [runner for side in pieces.values() for runner in side.values()]
+    compiled, seconds = load.compile(method, count)  # spares a warm-up run of minutes
+    ours = Runner(partial(compiled, load.model, load.clips, jax.random.key(0)), first_call=seconds)
+    for runner in [*samples, *[ours, *samples] * repeats]:
+        runner.run()
+
+    rounds = count if "-g" in method else 1
+    row = {"load": str(load), "work": f"{method}, N = {count}", "ours": ours.summary()}
+    row |= {side: _extrapolate(pieces[side], sides[side], load, rounds) for side in sides}
+    if attack == "fgsm":  # PGD's random starts differ, so `agreement` checks it instead
+        scores = pieces["torch"]["trials"].answer[: load.length]
+        our_scores = ours.answer.scores[0, : len(scores)]
+        row["error"] = _check(method, our_scores, scores, _TOLERANCE["gradient"])
+    return [row]
 
 
 def _pieces(attacker: Attacker, clip: torch.Tensor, attack: str) -> dict[str, Runner]:
     known = attacker.shared_gradient(clip, attack)
-    pieces = {"trials": partial(attacker.trials, clip, range(attacker.batch), attack, known)}
+    frames = [index % clip.shape[2] for index in range(attacker.batch)]
+    attacker.trials(clip, frames, "fgsm", None)  # compiles both passes, outside the timing
+    pieces = {"trials": partial(attacker.trials, clip, frames, attack, known)}
     if known is not None:
         pieces["gradient"] = partial(attacker.mog, clip)
     return {name: Runner(finished(work)) for name, work in pieces.items()}

@@ -53,7 +53,7 @@ def cases_with_torch(
     if options.quick:
         yield (
             f"searches/{name}/fri+fgsm",
-            partial(races.searches, main, {"fri+fgsm": 8}, 1, best, batch),
+            partial(races.search, main, "fri+fgsm", 8, 1, best, batch),
         )
         return
 
@@ -69,10 +69,11 @@ def cases_with_torch(
 
     trials_at_once = batch * (4 if _batching_pays(name, done) else 1)
     for method, count in _SEARCHES.items():
-        counts = {method: options.greedy_frames or count if "-g" in method else count}
+        count = options.greedy_frames or count if "-g" in method else count
+        repeats = rounds if method == "fri+fgsm" else 1  # the others take minutes
         yield (
             f"searches/{name}/{method}",
-            partial(races.searches, main, counts, rounds, best, trials_at_once),
+            partial(races.search, main, method, count, repeats, best, trials_at_once),
         )
     if find_spec("foolbox"):
         yield f"passes/{name}/foolbox", partial(races.dense_pgd, main, rounds - 1)

@@ -15,7 +15,7 @@ _TITLE = "Search-and-Attack report"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2126; background: #fff; max-width: 80rem;
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
-.wide { overflow-x: auto; }
+.wide { overflow-x: auto; margin-top: 1.5rem; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal; }
 th, td { padding: .25rem .6rem; text-align: right; }
 th { vertical-align: bottom; border-bottom: 2px solid; }
