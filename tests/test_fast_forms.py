@@ -81,6 +81,12 @@ def test_blocks_that_do_not_divide_the_tiles(monkeypatch, channels_out, tiles):
     assert_matches_native(plan.Plan(plan.Geometry((9, 10, 11), windows, 8, channels_out), tiles), 2)
 
 
+@pytest.mark.parametrize("window", [Window(1, 2), Window(3, 1, (1, 1))])
+def test_tens_of_thousands_of_tiles(window):
+    tiles = (1, 1, 1) if window.size == 1 else (2, 2, 1)
+    assert_matches_native(plan.Plan(plan.Geometry((16,) * 3, (window,) * 3, 8, 8), tiles), 24)
+
+
 def test_jvp_second_derivatives_and_vmap_over_either_operand():
     windows = make_windows((8, 12, 12), (3, 3, 3), (1, 1, 1), "SAME")
     x, kernel = normal(2, 1, 8, 12, 12, 32), normal(2, 3, 3, 3, 32, 32) / 30

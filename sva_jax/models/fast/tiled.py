@@ -150,7 +150,9 @@ def _rows(
     """Pixel numbers for every tile. Padding, and the last block's spare tiles, are out of range."""
     counts = (batch, *(axis.tile_count for axis in axes))
     numbers = np.arange(blocks * ceil(prod(counts) / blocks)).reshape(blocks, 1, -1, 1)
-    clip, *corners = np.unravel_index(numbers, (numbers.size, *counts[1:]))
+    # Not np.unravel_index, which in NumPy 2.4 goes wrong past 8192 numbers of this shape.
+    clip = numbers // prod(counts[1:])
+    corners = [numbers // prod(counts[axis + 1 :]) % counts[axis] for axis in (1, 2, 3)]
     within_tile = [tile.size if a.tile > 1 else 1 for a, tile in zip(axes, tiles, strict=True)]
     direct_taps = [tile.size if a.tile == 1 else 1 for a, tile in zip(axes, tiles, strict=True)]
     offsets = np.indices(within_tile).reshape(3, 1, -1, 1, 1)
