@@ -166,18 +166,18 @@ def test_the_type_stub_lists_the_public_names():
 
 @pytest.mark.slow
 def test_two_frames_fool_real_i3d(run, real_clips, i3d_checkpoint, tmp_path):
-    video = real_clips / "ucf101/Biking/v_Biking_g05_c02.avi"
+    video = real_clips / "ucf101/ThrowDiscus/v_ThrowDiscus_g02_c04.avi"
     model = ("--model", "i3d", "--weights", i3d_checkpoint)
     assert (
-        run("attack", video, *model, "--frames", 2, "--label", "riding a bike", "--out", tmp_path)[
-            0
-        ]
+        run(
+            "attack", video, *model, "--frames", 2, "--label", "throwing discus", "--out", tmp_path
+        )[0]
         == 0
     )
     record = record_in(tmp_path / video.stem)
     assert record["success"] and len(record["frames"]) == 2
     output = run("predict", tmp_path / video.stem / "adversarial.mkv", *model, "--json")[1]
-    assert json.loads(output)["class"] == record["adversarial_class"] != "riding a bike"
+    assert json.loads(output)["class"] == record["adversarial_class"] != "throwing discus"
 
 
 def test_a_traced_program_is_kept_until_anything_changes(tmp_path, monkeypatch):

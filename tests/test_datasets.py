@@ -184,7 +184,7 @@ def test_the_official_split_files(real_clips):
         return len(videos), sum(video.exists for video in videos), {v.label for v in videos}
 
     total, present, classes = counts("ucf101", "ucf101")
-    assert (total, present, len(classes)) == (3783, 15, 101)
+    assert (total, present, len(classes)) == (3783, 16, 101)
     assert len(match_classes(classes, ZOO["i3d"].class_names, {})) == 22
     assert counts("hmdb51", "hmdb51")[:2] == (9 * 30, 3)
     assert counts("kinetics400", "kinetics400/val_these_clips.csv")[:2] == (7, 7)

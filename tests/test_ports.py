@@ -7,8 +7,11 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import sva_jax as sva
+from sva_jax.models.weights.torch_file import read_torch_file
 from sva_jax.models.zoo import ASSETS
 from tests import toys
 from tests.toys import relative_error
@@ -98,12 +101,49 @@ def test_i3d_is_the_benchmarks_from_a_wrapped_checkpoint_with_other_classes(torc
 
 
 @pytest.mark.slow
-def test_a_checkpoint_cannot_run_code(torch, tmp_path):
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_a_checkpoint_cannot_run_code(torch, tmp_path, as_zip):
     class Payload:
         def __reduce__(self):
             return Path.touch, (tmp_path / "ran",)
 
-    torch.save({"fc.weight": Payload()}, tmp_path / "w.pth")
+    torch.save({"fc.weight": Payload()}, tmp_path / "w.pth", _use_new_zipfile_serialization=as_zip)
     with pytest.raises(ValueError, match="objects other than tensors"):
         sva.load_model("r3d_18", tmp_path / "w.pth")
     assert not (tmp_path / "ran").exists()
+
+
+def save_legacy(torch, path, dtype="float32", offset=1, step=2):
+    values = torch.arange(60).to(getattr(torch, dtype))
+    state = {
+        "view": values[offset::step],
+        "turned": values.view(3, 4, 5).permute(2, 0, 1),
+        "scalar": values[7],
+    }
+    state["parameter"] = torch.nn.Parameter(torch.ones(2, 3))
+    torch.save({"epoch": 3, "state_dict": state}, path, _use_new_zipfile_serialization=False)
+    return {name: tensor.detach().float().numpy() for name, tensor in state.items()}
+
+
+@pytest.mark.slow
+@given(
+    st.sampled_from(["float32", "float64", "float16", "bfloat16", "int64"]),
+    st.integers(0, 9),
+    st.integers(1, 9),
+)
+def test_the_legacy_container_gives_torchs_tensors(torch, tmp_path, dtype, offset, step):
+    expected = save_legacy(torch, tmp_path / "w.pth", dtype, offset, step)
+    actual = read_torch_file(tmp_path / "w.pth")
+    assert {name: x.tolist() for name, x in actual.items()} == {
+        name: x.tolist() for name, x in expected.items()
+    }
+
+
+@pytest.mark.slow
+@settings(max_examples=100)
+@given(st.floats(0.03, 0.999))
+def test_a_cut_legacy_file_is_refused(torch, tmp_path, share):
+    save_legacy(torch, path := tmp_path / "w.pth")
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ValueError, match="is damaged"):
+        read_torch_file(path)

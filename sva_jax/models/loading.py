@@ -106,8 +106,6 @@ def _from_publisher(architecture: str, variant: str, files: tuple[Download, ...]
     kept = cache_folder() / "weights" / f"{architecture}-{variant}.safetensors"
     if weights := _from_cache(architecture, kept):
         return weights
-    if not files[0].url.endswith(".index"):
-        torch_file.import_torch()  # say so before the download, not after it
     downloads = kept.with_suffix(".download")
     kept.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(kept.with_suffix(".lock")):

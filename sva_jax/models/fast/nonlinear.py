@@ -15,7 +15,7 @@ from sva_jax.models.fast.window import Window
 # Flat or still parts of a video give equal activations, which Winograd's rounding pulls apart. So
 # values count as tied when they differ by this share of their channel's largest. Otherwise
 # noise would decide which pixel, and which frame, gets the gradient.
-_TIE = 1.5e-6
+_TIE = {4: 1.5e-6, 8: 3e-15}  # by bytes a value: about 13 roundings. 16 bits get no Winograd.
 
 
 @jax.custom_jvp
@@ -44,7 +44,7 @@ def max_pool(x: Array, windows: tuple[Window, ...]) -> Array:
     def axis_by_axis(x: Array) -> Array:
         sample = jnp.abs(lax.stop_gradient(x)[:, ::2, ::5, ::5])
         sample = jnp.where(sample < np.inf, sample, 0)  # the cone pads with -inf
-        tolerance = _TIE * sample.max(axis=(1, 2, 3), keepdims=True)
+        tolerance = _TIE.get(x.dtype.itemsize, 0) * sample.max(axis=(1, 2, 3), keepdims=True)
         # Width first and time last, so that a tie goes to the first in memory order.
         for axis, window in reversed(list(enumerate(windows, 1))):
             if window != Window(1):

@@ -1,20 +1,23 @@
 """Reads a PyTorch checkpoint, in either container, without letting it run code."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
-_ZIP, _PICKLE = b"PK\x03\x04", b"\x80"
+from sva_jax.models.weights import legacy_torch_file
+
+_ZIP = b"PK\x03\x04"
 _WRAPPERS = ("state_dict", "model_state", "model_state_dict", "model")
 
 
 def is_torch_file(first_bytes: bytes) -> bool:
-    return first_bytes.startswith((_ZIP, _PICKLE))
+    return first_bytes.startswith(_ZIP) or legacy_torch_file.MAGIC in first_bytes[:32]
 
 
-def import_torch() -> ModuleType:
+def _import_torch() -> ModuleType:
     remedy = "Install the torch extra: pip install 'sva_jax[torch]' (from a clone: '.[torch]')."
     try:
         import torch
@@ -26,10 +29,13 @@ def import_torch() -> ModuleType:
 
 
 def read_torch_file(path: Path) -> dict[str, np.ndarray]:
-    torch = import_torch()
+    content = path.read_bytes()
+    torch = _import_torch() if content.startswith(_ZIP) else None
     try:
-        with path.open("rb") as file:  # given a name, torch would go by its extension
-            state = torch.load(file, map_location="cpu", weights_only=True)
+        if torch:
+            state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        else:
+            state = legacy_torch_file.load(content)
     except Exception as error:  # a damaged pickle can raise anything
         raise ValueError(
             f"{path} is damaged, or holds objects other than tensors, which could run code "
@@ -38,8 +44,8 @@ def read_torch_file(path: Path) -> dict[str, np.ndarray]:
     if not isinstance(state, Mapping):
         raise ValueError(f"{path} holds a {type(state).__name__}, not a state dict.")
     state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state)
-    return {
-        str(name): value.detach().float().numpy()
-        for name, value in state.items()
-        if torch.is_tensor(value)
-    }
+    if torch:
+        state = {
+            name: x.detach().float().numpy() for name, x in state.items() if torch.is_tensor(x)
+        }
+    return {str(name): x for name, x in state.items() if isinstance(x, np.ndarray)}
