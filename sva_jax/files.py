@@ -22,15 +22,17 @@ def staged(target: Path, *, merge: bool = False) -> Iterator[Path]:
 
     A file replaces a file. A folder never replaces one that has files, but can `merge` into it.
     """
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
-        draft = Path(folder, target.name)
+    merge = merge and target.is_dir()
+    home = target if merge else target.parent
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as folder:
+        draft = Path(folder, "draft")
         yield draft
         files = sorted(draft.iterdir()) if draft.is_dir() else [draft]
         for path in files:
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-        if merge and target.is_dir():
+        if merge:
             for path in files:
                 path.replace(target / path.name)
         else:

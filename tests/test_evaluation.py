@@ -153,6 +153,13 @@ def test_bad_and_short_videos_are_counted_and_end_nothing(videos, tmp_path):
     assert "shorter than the model expects: 1 video (short.mkv)" in run.notes[1]
 
 
+def test_a_run_in_which_no_video_can_be_read_fails(tmp_path):
+    (tmp_path / "videos" / "a").mkdir(parents=True)
+    (tmp_path / "videos" / "a" / "empty.mp4").touch()
+    with pytest.raises(ValueError, match="No video could be read"):
+        evaluate(tmp_path / "videos", tmp_path / "run", on_warning=print)
+
+
 def test_a_class_without_a_match_is_refused_mapped_or_skipped(videos, tmp_path):
     root = shutil.copytree(videos, tmp_path / "videos")
     renamed = min(root.iterdir())

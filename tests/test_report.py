@@ -70,6 +70,12 @@ def test_a_missing_host_is_named(hosts, run):
     assert (hosts[0] / "report" / "left_out.csv").read_text().count("unfinished") == 2
 
 
+def test_a_report_can_go_to_the_current_folder(hosts, monkeypatch):
+    monkeypatch.chdir(hosts[1])
+    sva.write_report(*hosts, out=".")
+    assert {"report.html", "run.json"} < {path.name for path in hosts[1].iterdir()}
+
+
 def test_names_stay_text(hosts, run, tmp_path):
     assert NAME in run("report", *hosts, "--out", tmp_path / "r")[1]
     read = {path.suffix: path.read_text() for path in (tmp_path / "r").glob("report.*")}

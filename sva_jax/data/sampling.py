@@ -39,7 +39,7 @@ class SampledClip:
         pixels = picture.pixels
         if not self._is_the_clip:
             resize = plan_resize(self._spec, *pixels.shape[:2], picture.pixel_aspect)
-            pixels = resize(pixels.astype(np.float32)).round()
+            pixels = resize(pixels).round()
         self.clip[places] = pixels
 
 

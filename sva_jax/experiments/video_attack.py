@@ -47,8 +47,6 @@ class Settings:
         assert model.spec is not None
         check_count("The number of frames", self.num_frames, 0, model.spec.num_frames)
         check_eps(self.eps, np.uint8)
-        if self.label is not None and self.label == self.target:
-            raise ValueError("The target is the label itself. Choose another class.")
 
 
 @dataclass(frozen=True)

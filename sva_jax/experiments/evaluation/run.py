@@ -73,6 +73,8 @@ def evaluate(
                 accuracy.watch(records)
                 finished += len(records)
                 on_progress(finished, total)
+    if not finished and not done.any() and jax.process_count() == 1:
+        raise ValueError(f"No video could be read. {out} has the reasons, in skipped-000.jsonl.")
     return Path(out)
 
 
