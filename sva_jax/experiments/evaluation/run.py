@@ -20,7 +20,13 @@ from sva_jax.experiments.evaluation.config import load_config
 from sva_jax.experiments.evaluation.model_checks import check_model
 from sva_jax.experiments.evaluation.plan import Plan, make_plan
 from sva_jax.experiments.evaluation.records import outcome
-from sva_jax.experiments.evaluation.store import Record, SettingKey, Store, open_store, read_entries
+from sva_jax.experiments.evaluation.store import (
+    Record,
+    Store,
+    open_store,
+    read_entries,
+    read_records,
+)
 from sva_jax.experiments.statistics import chance_warning
 from sva_jax.files import PathLike
 
@@ -55,7 +61,7 @@ def evaluate(
     manifest, attacker = plan.manifest(), Attacker(plan)
     hosts.check_same_everywhere(manifest["experiment"])
     with open_store(Path(out), manifest, jax.process_index()) as store:
-        done = hosts.done_anywhere(_done_in(store.folder, plan))
+        done = hosts.done_anywhere(_done_in(store.folder, manifest))
         order = np.random.default_rng(0).permutation(len(done))  # so a part is a fair sample
         share = hosts.own_share(order[~done[order].all(axis=1)])
         total, finished = int((~done[share]).sum()), 0
@@ -78,15 +84,11 @@ def evaluate(
     return Path(out)
 
 
-def _done_in(folder: Path, plan: Plan) -> np.ndarray:
+def _done_in(folder: Path, manifest: Record) -> np.ndarray:
     """(videos, settings): which records the folder has."""
-    rows = {video.name: row for row, video in enumerate(plan.videos)}
-    columns = {setting.key: column for column, setting in enumerate(plan.settings)}
-    done = np.zeros((len(rows), len(columns)), bool)
-    for record in read_entries(folder, "records"):
-        if record["video"] not in rows or SettingKey.of(record) not in columns:
-            raise ValueError(f"{folder} has a record from another run, for {record['video']}.")
-        done[rows[record["video"]], columns[SettingKey.of(record)]] = True
+    done = np.zeros((len(manifest["videos"]), len(manifest["settings"])), bool)
+    for place, _ in read_records(folder, manifest):
+        done[place] = True
     return done
 
 

@@ -53,6 +53,17 @@ def read_entries(folder: Path, kind: str) -> Iterator[Record]:
                     yield _parse(line, f"{path}, line {number},")
 
 
+def read_records(folder: Path, manifest: Record) -> Iterator[tuple[tuple[int, int], Record]]:
+    """Each record, after its (video, setting) place in the manifest's grid."""
+    rows = {video: row for row, video in enumerate(manifest["videos"])}
+    columns = {SettingKey.of(setting): n for n, setting in enumerate(manifest["settings"])}
+    for record in read_entries(folder, "records"):
+        video, key = record["video"], SettingKey.of(record)
+        if video not in rows or key not in columns:
+            raise ValueError(f"{folder} has a record from another run, for {video}.")
+        yield (rows[video], columns[key]), record
+
+
 def _parse(text: bytes, place: str) -> Record:
     try:
         entry = json.loads(text)
@@ -106,10 +117,9 @@ def open_store(folder: Path, manifest: Record, host: int) -> Iterator[Store]:
         if any(folder.glob("records*.jsonl")):
             _check_same(folder, json.loads(json.dumps(manifest["experiment"])))
         else:
+            # A run that never began may be replaced, but a stranger's file may not.
             if (folder / MANIFEST).exists():
-                read_manifest(
-                    folder
-                )  # a run that never began may be replaced, a stranger's file not
+                read_manifest(folder)
             with staged(folder / MANIFEST) as draft:
                 draft.write_text(json.dumps(manifest, indent=1) + "\n")
         yield Store(folder, host)

@@ -15,6 +15,7 @@ from sva_jax.experiments.evaluation.store import (
     host_file,
     read_entries,
     read_manifest,
+    read_records,
 )
 from sva_jax.experiments.statistics import chance_warning
 
@@ -75,24 +76,20 @@ def summarise(folders: Sequence[Path]) -> list[RunSummary]:
 
 def _summarise_run(folders: list[Path]) -> RunSummary:
     manifest = read_manifest(folders[0])
-    rows = {video: row for row, video in enumerate(manifest["videos"])}
+    videos = manifest["videos"]
     tallies = {SettingKey.of(setting): Tally() for setting in manifest["settings"]}
-    columns = {key: column for column, key in enumerate(tallies)}
-    seen, short = np.zeros((len(rows), len(columns)), bool), set()
+    seen, short = np.zeros((len(videos), len(tallies)), bool), set()
     for folder in folders:
-        for record in read_entries(folder, "records"):
-            key = SettingKey.of(record)
-            if record["video"] not in rows or key not in columns:
-                raise ValueError(f"{folder} has a record from another run, for {record['video']}.")
-            if not seen[place := (rows[record["video"]], columns[key])]:
+        for place, record in read_records(folder, manifest):
+            if not seen[place]:
                 seen[place] = True
-                tallies[key].add(record)
+                tallies[SettingKey.of(record)].add(record)
                 short.update([record["video"]] if record["short_video"] else [])
 
     skipped = {e["video"]: e["reason"] for f in folders for e in read_entries(f, "skipped")}
     left_out = [(video, "missing") for video in manifest["missing_before_sampling"]]
     left_out += [
-        (v, skipped.get(v, "unfinished")) for v, row in rows.items() if not seen[row].all()
+        (v, skipped.get(v, "unfinished")) for row, v in enumerate(videos) if not seen[row].all()
     ]
     tallies = {key: tally for key, tally in tallies.items() if tally.counts}
     warnings = [*_unfinished(manifest, folders, left_out), *_doubts(manifest, tallies)]
