@@ -8,8 +8,16 @@ __version__ = "0.1.0"
 # Names load on first use, so that `sva --help` waits for no JAX, and the core for no PyAV.
 # __init__.pyi lists them again for type checkers.
 _NAMES_BY_MODULE = {
-    "core.api": ["attack_frames", "fri_scores", "mog_scores", "search_and_attack", "search_frames"],
-    "core.attacks": ["FGSM", "PGD", "Attack"],
+    "core.api": [
+        "attack_frames",
+        "fewest_frames",
+        "fri_scores",
+        "mog_scores",
+        "search_and_attack",
+        "search_frames",
+    ],
+    "core.attacks": ["APGD", "FGSM", "PGD", "Attack"],
+    "core.auto": ["Auto"],
     "core.classifier": ["Classifier"],
     "core.losses": ["cross_entropy", "log_odds"],
     "core.method": ["Method"],

@@ -1,11 +1,14 @@
 from sva_jax.core.api import attack_frames as attack_frames
+from sva_jax.core.api import fewest_frames as fewest_frames
 from sva_jax.core.api import fri_scores as fri_scores
 from sva_jax.core.api import mog_scores as mog_scores
 from sva_jax.core.api import search_and_attack as search_and_attack
 from sva_jax.core.api import search_frames as search_frames
+from sva_jax.core.attacks import APGD as APGD
 from sva_jax.core.attacks import FGSM as FGSM
 from sva_jax.core.attacks import PGD as PGD
 from sva_jax.core.attacks import Attack as Attack
+from sva_jax.core.auto import Auto as Auto
 from sva_jax.core.classifier import Classifier as Classifier
 from sva_jax.core.losses import cross_entropy as cross_entropy
 from sva_jax.core.losses import log_odds as log_odds

@@ -22,9 +22,15 @@ def attack(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Results go to DIR/<video's stem>/.")],
     model: options.Model = "i3d",
     weights: options.Weights = None,
-    frames: Annotated[int, typer.Option(metavar="N", help="How many frames may change.")] = 8,
+    frames: Annotated[
+        str, typer.Option(metavar="N", help="How many frames may change, or 'fewest'.")
+    ] = "8",
     eps: Annotated[str, typer.Option(help="The largest change of a pixel.")] = "2/255",
-    method: Annotated[str, typer.Option(metavar="NAME", help="Such as fri-g+pgd.")] = "mog+pgd",
+    method: Annotated[str, typer.Option(metavar="NAME", help="Such as fri-g+pgd.")] = "auto",
+    effort: Annotated[
+        int | None,
+        typer.Option(metavar="PASSES", help="Make auto spend this many gradients, fooled or not."),
+    ] = None,
     label: Annotated[
         str | None,
         typer.Option(metavar="CLASS", help="The true class.", show_default="the prediction"),
@@ -36,18 +42,28 @@ def attack(
     ] = False,
 ) -> None:
     """Attack videos. For each, write adversarial.mkv, result.json and summary.png."""
-    radius = parse_eps(eps)
+    radius, count = parse_eps(eps), _parse_frames(frames)
     folders = result_folders(videos, out, overwrite=overwrite)
 
+    from sva_jax.core.auto import Auto
     from sva_jax.core.classes import find_class
+    from sva_jax.core.fewest import Fewest
     from sva_jax.core.names import as_method
     from sva_jax.experiments.video_attack import Settings
 
     strategy = as_method(method)
+    if effort is not None:
+        if not isinstance(strategy, Auto):
+            raise ValueError(f"--effort is for the method auto, not {method}.")
+        strategy = Auto(effort, margin=None)
+    if count is None:
+        strategy = Fewest(strategy)  # type: ignore[arg-type]
     classifier = options.open_model(model, weights)
+    assert classifier.spec is not None
+    count = classifier.spec.num_frames if count is None else count
     names = classifier.class_names or ()
     classes = (None if name is None else find_class(name, names) for name in (label, target))
-    settings = Settings(model, weights, strategy, frames, radius, seed, *classes)
+    settings = Settings(model, weights, strategy, count, radius, seed, *classes)
     settings.check(classifier)
 
     failures = 0
@@ -58,6 +74,14 @@ def attack(
             report_error(error)
             failures += 1
     raise typer.Exit(1 if failures else 0)
+
+
+def _parse_frames(text: str) -> int | None:
+    """None stands for the fewest."""
+    try:
+        return None if text.strip().lower() == "fewest" else int(text)
+    except ValueError:
+        raise ValueError(f"--frames is a whole number or 'fewest', not {text!r}.") from None
 
 
 def attack_video(

@@ -27,7 +27,7 @@ def evaluate(
     ] = None,
     model: Annotated[list[str] | None, _several("NAME", "The default is i3d.")] = None,
     weights: options.Weights = None,
-    method: Annotated[list[str] | None, _several("NAME", "The default is mog+pgd.")] = None,
+    method: Annotated[list[str] | None, _several("NAME", "The default is auto.")] = None,
     frames: Annotated[list[str] | None, _several("N", "The default is 8.")] = None,
     eps: Annotated[list[str] | None, _several("E", "The default is 2/255.")] = None,
     limit: Annotated[
@@ -37,6 +37,9 @@ def evaluate(
     batch_size: Annotated[int | None, typer.Option(help="Clips at once on each device.")] = None,
     save_clips: Annotated[
         bool, typer.Option("--save-clips", help="Keep the adversarial clips.")
+    ] = False,
+    top1_only: Annotated[
+        bool, typer.Option("--top1-only", help="Let auto stop once a clip is fooled.")
     ] = False,
     distributed: Annotated[
         bool, _of_hosts("Find the others from a TPU pod or Slurm.", "--distributed")
@@ -75,6 +78,7 @@ def evaluate(
             seed=seed,
             batch_size=batch_size,
             save_clips=save_clips or None,
+            top5=False if top1_only else None,
             **grid,
         )
     if jax.process_count() == 1:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -10,11 +11,14 @@ from jaxtyping import Float, PRNGKeyArray
 
 from sva_jax.core import driver
 from sva_jax.core.attacks import FGSM, Attack
+from sva_jax.core.auto import Auto
 from sva_jax.core.checks import check_count, check_inputs
 from sva_jax.core.classifier import Classifier
+from sva_jax.core.fewest import Fewest
 from sva_jax.core.losses import Loss, log_odds
 from sva_jax.core.method import Method, Strategy
 from sva_jax.core.names import DEFAULT_METHOD, as_attack, as_method
+from sva_jax.core.pixels import as_clips
 from sva_jax.core.result import Result, Selection
 from sva_jax.core.scores import FRI, MoG
 from sva_jax.core.sharding import spread_of
@@ -44,7 +48,7 @@ def search_and_attack(
         key: One key for each clip, or one key to split.
         num_frames: How many frames may change, from 0 to T. It is static.
         eps: The largest change of a pixel, as a share of the range from black to white.
-        method: A name such as "fri-g+pgd", or a `Method`.
+        method: "auto", a name such as "fri-g+pgd", an `Auto` or a `Method`.
         targets: (B,) classes to reach. Without them, any class but the label will do.
         loss: `loss(logits, label)` for one clip. It drives scoring, search and attack.
         chunk_size: The most passes to run at once, which bounds memory. The default suits the
@@ -52,6 +56,29 @@ def search_and_attack(
     """
     inputs = model, clips, labels, targets, key, eps
     return _run(driver.search_and_attack, as_method(method), inputs, num_frames, loss, chunk_size)
+
+
+def fewest_frames(
+    model: Classifier,
+    clips: ArrayLike,
+    labels: ArrayLike,
+    key: PRNGKeyArray,
+    *,
+    max_frames: int | None = None,
+    eps: ArrayLike = DEFAULT_EPS,
+    method: str | Auto = "auto",
+    targets: ArrayLike | None = None,
+    loss: Loss = log_odds,
+    chunk_size: int | None = None,
+) -> Result:
+    """Fools each clip with as few frames as it can, up to `max_frames` or else all of them.
+
+    `result.num_frames` is that number, and `result.adversarial` proves it. A clip that is wrong
+    already needs 0. One that survives has the attack on `max_frames`, without `success`.
+    """
+    count = as_clips(clips).shape[1] if max_frames is None else max_frames
+    inputs, fewest = (model, clips, labels, targets, key, eps), Fewest(as_method(method))  # type: ignore[arg-type]
+    return _run(driver.search_and_attack, fewest, inputs, count, loss, chunk_size, "max_frames")
 
 
 def search_frames(
@@ -130,21 +157,33 @@ def sweep(
     labels: ArrayLike,
     key: PRNGKeyArray,
     *,
-    settings: Sequence[tuple[Method, int]],
+    settings: Sequence[tuple[Strategy, int]],
     eps: ArrayLike = DEFAULT_EPS,
+    targets: ArrayLike | None = None,
     loss: Loss = log_odds,
 ) -> Result:
     """`search_and_attack` for each (method, N) of one `sharing.family`, with one search for all.
 
     The settings are the result's second axis. Its passes are what each would spend by itself.
     """
-    inputs, most = (model, clips, labels, None, key, eps), max(count for _, count in settings)
+    inputs, most = (model, clips, labels, targets, key, eps), max(count for _, count in settings)
+    if not isinstance(method := settings[0][0], Method):  # a family of one
+        result = _run(driver.search_and_attack, method, inputs, most, loss, None)
+        return jax.tree.map(lambda values: values[:, None], result)
     return _run(driver.sweep, tuple(settings), inputs, most, loss, None)
 
 
-def _run(stage: Any, part: Any, inputs: Any, count: int, loss: Loss, chunk_size: int | None) -> Any:
+def _run(
+    stage: Any,
+    part: Any,
+    inputs: Any,
+    count: int,
+    loss: Loss,
+    chunk_size: int | None,
+    count_name: str = "num_frames",
+) -> Any:
     batch = check_inputs(*inputs)
-    check_count("num_frames", count, 0, batch.clips.shape[1])
+    check_count(count_name, count, 0, batch.clips.shape[1])
     if chunk_size is not None:
         check_count("chunk_size", chunk_size, 1)
     model, eps = inputs[0], jnp.asarray(inputs[5], float)

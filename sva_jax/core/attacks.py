@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import PRNGKeyArray
 
+from sva_jax.core.ascent import Ascent
 from sva_jax.core.parts import Part
 from sva_jax.core.problem import Pixels, Region
 from sva_jax.core.usage import Usage
@@ -58,3 +59,22 @@ class PGD(Attack):
             return lax.fori_loop(0, self.steps, step, (region.random_point(start_key), Usage()))
         first = ascend(region.clean, region.clean_pass().gradient)
         return lax.fori_loop(1, self.steps, step, (first, Usage()))
+
+
+@dataclass(frozen=True)
+class APGD(Attack):
+    """Signed steps with momentum, from a step of eps that halves whenever the loss fails to rise.
+
+    The model sees each iterate as it would be returned, and the best one is.
+    """
+
+    steps: int = 10
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.steps, int) and self.steps >= 1):
+            raise ValueError(f"APGD needs at least one whole step: {self}.")
+
+    def __call__(self, region: Region, key: PRNGKeyArray) -> tuple[Pixels, Usage]:
+        first_step = Ascent.start(region).step(region, region.clean_pass())
+        ascent, usage = first_step.run(region, self.steps, key)
+        return ascent.best.pixels, usage

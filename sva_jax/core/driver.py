@@ -87,14 +87,17 @@ def run(
         like = to_unit_range(batch.clips[0])
         radius = (whole_levels(eps) / LEVELS if is_8_bit else eps).astype(like.dtype)
         forward = model.prepare(like)
-        editors = {size: model.prepare_edits(like, size) for size in {1, count} if count}
+        sizes = part.region_sizes(count) if isinstance(part, Strategy) else {1, count}
+        editors = {size: model.prepare_edits(like, size) for size in sizes if count}
 
         def one_clip(inputs: Batch) -> Any:
             key, clean_key, verdict_key = jax.random.split(inputs.keys, 3)
             clip, goal = to_unit_range(inputs.clips), Goal(inputs.labels, inputs.targets, loss)
             # Often this is the only pass, which would not repay the preparation.
             clean = SharedPass(differentiate(lambda x: model.forward(x, clean_key), goal, clip))
-            problem = Problem(clip, goal, radius, is_8_bit, chunks.trials, forward, editors, clean)
+            problem = Problem(
+                clip, goal, radius, is_8_bit, model.random, chunks.trials, forward, editors, clean
+            )
             valid = is_valid(inputs, eps, classes=len(clean.value.logits))
             return stage(Job(model, inputs, problem, valid, key, verdict_key), part, count)
 

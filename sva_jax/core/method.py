@@ -23,6 +23,14 @@ class Strategy(Part):
         """The frames alone."""
         return self(problem, count, key)[0]
 
+    def in_full(self) -> "Strategy":
+        """The same without any early stop, for measures that a barely fooled clip understates."""
+        return self
+
+    def region_sizes(self, count: int) -> set[int]:
+        """The numbers of frames for which it pays to prepare the model's shortcut."""
+        return {1, count}
+
 
 @dataclass(frozen=True)
 class Method(Strategy):

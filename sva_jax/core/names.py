@@ -1,8 +1,10 @@
-"""The names of the methods: `search+attack`, in any letter case."""
+"""The names of the methods: `auto` and `search+attack`, in any letter case."""
 
 from typing import TypeVar
 
-from sva_jax.core.attacks import FGSM, PGD, Attack
+from sva_jax.core.attacks import APGD, FGSM, PGD, Attack
+from sva_jax.core.auto import Auto
+from sva_jax.core.fewest import Fewest
 from sva_jax.core.method import Method, Strategy
 from sva_jax.core.scores import FRI, MoG
 from sva_jax.core.searches import Dense, Greedy, Random, Search, Section, TopN, Uniform
@@ -20,13 +22,16 @@ SEARCHES: dict[str, Search] = {
     "random": Random(),
     "dense": Dense(),
 }
-ATTACKS: dict[str, Attack] = {"fgsm": FGSM(), "pgd": PGD()}
+ATTACKS: dict[str, Attack] = {"fgsm": FGSM(), "pgd": PGD(), "apgd": APGD()}
 METHODS: dict[str, Strategy] = {
-    f"{search_name}+{attack_name}": Method(search, attack)
-    for search_name, search in SEARCHES.items()
-    for attack_name, attack in ATTACKS.items()
+    "auto": Auto(),
+    **{
+        f"{search_name}+{attack_name}": Method(search, attack)
+        for search_name, search in SEARCHES.items()
+        for attack_name, attack in ATTACKS.items()
+    },
 }
-DEFAULT_METHOD = "mog+pgd"
+DEFAULT_METHOD = "auto"
 
 
 def as_method(method: str | Strategy) -> Strategy:
@@ -36,7 +41,7 @@ def as_method(method: str | Strategy) -> Strategy:
     if (name := _tidy(method)) in METHODS:
         return METHODS[name]
     raise ValueError(
-        f"Unknown method {method!r}. A name is SEARCH+ATTACK, with a search from "
+        f"Unknown method {method!r}. A name is auto, or SEARCH+ATTACK with a search from "
         f"{', '.join(SEARCHES)} and an attack from {', '.join(ATTACKS)}."
     )
 
@@ -53,6 +58,8 @@ def as_attack(method: str | Method | Attack) -> Attack:
 
 def method_name(method: Strategy) -> str:
     """Its name if it has one, and otherwise how it prints."""
+    if isinstance(method, Fewest):
+        return f"{method_name(method.method)}, fewest frames"
     return next((name for name, known in METHODS.items() if known == method), repr(method))
 
 

@@ -54,6 +54,7 @@ class Problem:
     goal: Goal
     eps: Array
     is_8_bit: bool
+    is_random: bool  # whether the model is
     chunk_size: int  # how many trial attacks may run at once
     forward: Forward = field(repr=False)
     editors: Mapping[int, Editor | None] = field(repr=False)  # by number of frames
@@ -101,6 +102,11 @@ class Region:
     @property
     def clean(self) -> Pixels:
         return self.problem.clip[self.frames]
+
+    def against(self, rival: Array) -> "Region":
+        """The same frames, with a loss that heeds only the label and this class."""
+        goal = replace(self.problem.goal, rival=rival)
+        return replace(self, problem=replace(self.problem, goal=goal))
 
     def project(self, pixels: Pixels) -> Pixels:
         """The nearest pixels within eps of the clean ones, and within [0, 1]."""

@@ -56,6 +56,11 @@ class Selection:
     forward_passes: Int[Array, " B"]
     gradient_passes: Int[Array, " B"]
 
+    @property
+    def num_frames(self) -> Int[Array, " B"]:
+        """How many frames each clip has chosen."""
+        return self.mask.sum(axis=-1)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)

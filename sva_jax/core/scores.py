@@ -48,7 +48,11 @@ class MoG(Score):
     def __call__(
         self, problem: Problem, attack: Attack, wanted: Bool[Array, " T"], key: PRNGKeyArray
     ) -> tuple[Scores, Usage]:
-        return jnp.abs(problem.clean_pass().gradient).sum(axis=(1, 2, 3)), Usage()
+        return gradient_magnitudes(problem), Usage()
+
+
+def gradient_magnitudes(problem: Problem) -> Scores:
+    return jnp.abs(problem.clean_pass().gradient).sum(axis=(1, 2, 3))
 
 
 @dataclass(frozen=True)

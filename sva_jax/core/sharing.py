@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from sva_jax.core.method import Method, search_key
+from sva_jax.core.method import Method, Strategy, search_key
 from sva_jax.core.problem import Problem
 from sva_jax.core.searches import Choice, Greedy, Random, SingleStepSearch, Uniform
 
 
-def family(method: Method) -> Hashable:
-    """Equal for methods that can share a search and one compiled attack."""
+def family(method: Strategy, count: int) -> Hashable:
+    """Equal for settings that can share a search and one compiled attack."""
+    if not isinstance(method, Method):
+        return method, count
     search = method.search
     if isinstance(search, SingleStepSearch):
         return search.score, method.attack

@@ -12,7 +12,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from sva_jax.core import losses
 from sva_jax.core.api import sweep
 from sva_jax.core.chunks import choose_chunks
-from sva_jax.core.method import Method
+from sva_jax.core.method import Strategy
+from sva_jax.core.pixels import to_unit_range
 from sva_jax.core.result import Result
 from sva_jax.core.searches import Dense
 from sva_jax.core.sharing import family
@@ -47,7 +48,9 @@ class Attacker:
         self._models = jax.device_put(plan.models, NamedSharding(mesh, PartitionSpec()))
         families: dict[Hashable, list[int]] = defaultdict(list)
         for column, setting in enumerate(plan.settings):
-            families[setting.model, family(setting.method), setting.eps].append(column)
+            families[setting.model, family(setting.method, setting.num_frames), setting.eps].append(
+                column
+            )
         self._families = list(families.values())
 
     def answers(self, batch: list[Loaded], done: np.ndarray) -> Iterator[list[Answer]]:
@@ -65,29 +68,35 @@ class Attacker:
         positions = [loaded.position for loaded in padded]
         clips = np.stack([loaded.clips[spec].clip for loaded in padded])
         keys = _keys(plan.config.seed, [plan.videos[position].name for position in positions])
+        targets = [plan.target(title, position) for position in positions]
 
-        work = list(dict.fromkeys(map(_work, settings)))
+        work = list(dict.fromkeys(map(self._work, settings)))
         options = {
             "settings": work,
             "eps": settings[0].eps,
+            "targets": np.array(targets) if plan.config.targeted else None,
             "loss": getattr(losses, plan.config.loss),
         }
+        if plan.config.pixels == "float32":
+            clips = to_unit_range(clips)
         clips, keys = jax.device_put((clips, keys), self._split)
         results = jax.device_get(
             sweep(model, clips, plan.labels[title][positions], keys, **options)
         )
         for row, loaded in enumerate(batch):
             for column, setting in zip(columns, settings, strict=True):
-                result = jax.tree.map(itemgetter((row, work.index(_work(setting)))), results)
+                result = jax.tree.map(itemgetter((row, work.index(self._work(setting)))), results)
                 yield Answer(loaded.position, column, loaded.clips[spec], result)
+
+    def _work(self, setting: Setting) -> tuple[Strategy, int]:
+        method = setting.method.in_full() if self.plan.config.looks_past_top_1 else setting.method
+        # A dense attack ignores N, so one serves them all.
+        return method, 1 if isinstance(
+            getattr(method, "search", None), Dense
+        ) else setting.num_frames
 
 
 def _keys(seed: int, names: list[str]) -> jax.Array:
     """Each video's key depends on its name, and so not on the batch, the order or the host."""
     words = np.array([np.frombuffer(seeded_bytes(seed, name)[:8], "<u4") for name in names])
     return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
-
-
-def _work(setting: Setting) -> tuple[Method, int]:
-    """A dense attack ignores N, so one serves them all."""
-    return setting.method, 1 if isinstance(setting.method.search, Dense) else setting.num_frames

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -15,8 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from sva_jax.core.method import Method
+from sva_jax.core.method import Strategy
 from sva_jax.core.names import DEFAULT_METHOD, as_method, method_name
+from sva_jax.core.parts import Part
 from sva_jax.experiments.config_files import ConfigPath, Section, located, read_toml, validate
 from sva_jax.experiments.data_config import DataConfig
 from sva_jax.experiments.eps import parse_eps
@@ -36,10 +37,19 @@ def _each(parse: Any) -> BeforeValidator:
     return BeforeValidator(lambda values: _as_list([parse(value) for value in _as_list(values)]))
 
 
+def _as_method(value: Any) -> Strategy:
+    """A name, a method, or a table as `to_dict` writes it."""
+    try:
+        return as_method(Part.from_dict(value) if isinstance(value, dict) else value)
+    except TypeError as error:
+        raise ValueError(f"{value} is not a method: {error}") from None
+
+
 class ModelConfig(Section):
     name: str
     weights: str | None = None
     classes: ConfigPath | None = None
+    spec: dict[str, Any] = Field({})  # replaces fields of the model's ClipSpec
     title: str | None = None  # in records and reports, to tell two models of one name apart
 
     @model_validator(mode="before")
@@ -63,17 +73,31 @@ class Config(Section):
         [ModelConfig(name="i3d")]
     )
     methods: Annotated[
-        list[Annotated[InstanceOf[Method], PlainSerializer(method_name)]], _each(as_method)
+        list[Annotated[InstanceOf[Strategy], PlainSerializer(method_name)]], _each(_as_method)
     ] = Field(DEFAULT_METHOD, validate_default=True)  # type: ignore[assignment]
     frames: Annotated[list[PositiveInt], BeforeValidator(_as_list)] = Field([8])
     eps: Annotated[list[float], _each(parse_eps)] = Field([2 / 255])
     loss: Literal["log_odds", "cross_entropy"] = "log_odds"
     protocol: Literal["publisher", "authors"] = "publisher"
     dtype: Literal["float32", "bfloat16"] = "float32"
+    pixels: Literal["uint8", "float32"] = "uint8"
+    top5: bool = True
+    targeted: bool = False
     seed: int = 0
     limit: PositiveInt | None = None
     batch_size: PositiveInt | None = None
     save_clips: bool = False
+
+    @model_validator(mode="after")
+    def _check_pixels(self) -> Self:
+        if self.save_clips and self.pixels != "uint8":
+            raise ValueError("A video file cannot hold float32 pixels, so save_clips needs uint8.")
+        return self
+
+    @property
+    def looks_past_top_1(self) -> bool:
+        """Whether it measures anything that a barely fooled clip would understate."""
+        return self.top5
 
 
 def load_config(source: PathLike | Mapping[str, Any] | None, **overrides: Any) -> Config:

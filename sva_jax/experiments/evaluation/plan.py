@@ -16,10 +16,10 @@ import numpy as np
 from sva_jax import __version__
 from sva_jax.core.checks import check_count, check_eps
 from sva_jax.core.classifier import Classifier
-from sva_jax.core.method import Method
+from sva_jax.core.method import Strategy
 from sva_jax.core.names import method_name
 from sva_jax.data.datasets.labels import match_classes, read_mapping
-from sva_jax.data.datasets.loading import stratified_sample
+from sva_jax.data.datasets.loading import seeded_bytes, stratified_sample
 from sva_jax.data.datasets.text import read_class_names
 from sva_jax.data.datasets.videos import Video
 from sva_jax.experiments.evaluation.config import Config, ModelConfig
@@ -30,7 +30,7 @@ from sva_jax.models.zoo import AUTHORS_SPEC
 
 class Setting(NamedTuple):
     model: str
-    method: Method
+    method: Strategy
     num_frames: int
     eps: float
 
@@ -49,6 +49,14 @@ class Plan:
     unmatched: dict[str, int]  # the classes that are left out, and their numbers of videos
     missing: list[str]  # listed videos that a limited run could not draw from
 
+    def target(self, title: str, position: int) -> int | None:
+        """In a targeted run, a wrong class that depends only on the seed and the video's name."""
+        if not self.config.targeted:
+            return None
+        classes = len(self.models[title].class_names or ())
+        draw = int.from_bytes(seeded_bytes(self.config.seed, self.videos[position].name)[8:16])
+        return (int(self.labels[title][position]) + 1 + draw % (classes - 1)) % classes
+
     def manifest(self) -> dict[str, Any]:
         """The contents of run.json. Two runs may share records only if `experiment` is equal."""
         config = self.config
@@ -61,9 +69,7 @@ class Plan:
             "experiment": {
                 "models": {title: _describe(model) for title, model in self.models.items()},
                 "methods": [method.to_dict() for method in config.methods],
-                **config.model_dump(
-                    include={"frames", "eps", "loss", "protocol", "dtype", "seed", "save_clips"}
-                ),
+                **config.model_dump(exclude={"data", "models", "methods", "limit", "batch_size"}),
                 "videos and labels": hashlib.sha256(json.dumps(labelled).encode()).hexdigest(),
             },
             "dataset": config.data.title,
@@ -83,7 +89,7 @@ class Plan:
 
 def make_plan(config: Config, classifiers: Mapping[str, Classifier]) -> Plan:
     for eps in config.eps:
-        check_eps(eps, np.uint8)
+        check_eps(eps, np.dtype(config.pixels))
     videos = config.data.videos()
     models = {
         entry.title or entry.name: _load(entry, config, classifiers) for entry in config.models
@@ -122,7 +128,13 @@ def _load(entry: ModelConfig, config: Config, classifiers: Mapping[str, Classifi
         model = dataclasses.replace(model, spec=spec, class_names=class_names)
     if model.spec is None or model.class_names is None:
         raise ValueError(f"To read a dataset, the model {entry.name!r} needs spec and class_names.")
-    check_count("frames", max(config.frames), 1, model.spec.num_frames)
+    try:
+        model = dataclasses.replace(
+            model, spec=(spec := dataclasses.replace(model.spec, **entry.spec))
+        )
+    except TypeError as error:
+        raise ValueError(f"The spec of the model {entry.name!r} is wrong: {error}.") from None
+    check_count("frames", max(config.frames), 1, spec.num_frames)
     return model
 
 

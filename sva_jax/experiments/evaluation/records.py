@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sva_jax.core.pixels import LEVELS
+from sva_jax.core.pixels import LEVELS, to_unit_range
 from sva_jax.core.result import Result
 from sva_jax.data.sampling import SampledClip
 
@@ -14,8 +14,11 @@ def outcome(
 ) -> dict[str, Any]:
     """`result` is that of one clip, in NumPy."""
     frames = np.asarray(result.frames)[result.frames >= 0]
-    change = np.abs(result.adversarial[frames].astype(np.int32) - sampled.clip[frames])
-    mean_square = float(np.square(change).sum(dtype=np.int64)) / sampled.clip.size
+    clean, attacked = sampled.clip[frames], result.adversarial[frames].astype(np.float64)
+    if result.adversarial.dtype != np.uint8:
+        clean, attacked = to_unit_range(clean) * np.float64(LEVELS), attacked * LEVELS
+    change = np.abs(attacked - clean)  # in levels
+    mean_square = float(np.square(change).sum()) / sampled.clip.size
     return {
         "frames": frames.tolist(),
         "source_frames": sampled.source_frames[frames].tolist(),
@@ -24,8 +27,8 @@ def outcome(
         "label_class": names[label],
         **_prediction("clean", np.asarray(result.clean_logits), label, names),
         **_prediction("adversarial", np.asarray(result.logits), label, names),
-        "largest_change": int(change.max(initial=0)) / LEVELS,
-        "mean_change": float(change.sum(dtype=np.int64)) / sampled.clip.size / LEVELS,
+        "largest_change": float(change.max(initial=0)) / LEVELS,
+        "mean_change": float(change.sum()) / sampled.clip.size / LEVELS,
         "psnr": float(10 * np.log10(LEVELS**2 / mean_square)) if mean_square else None,
         "forward_passes": int(result.forward_passes),
         "gradient_passes": int(result.gradient_passes),

@@ -118,6 +118,8 @@ def _record(answer: Answer, plan: Plan, folder: Path) -> Record:
         **key._asdict(),
         **outcome(answer.result, answer.sampled, label, names or ()),
     }
+    if (target := plan.target(key.model, answer.position)) is not None:
+        record["target"] = target
     if plan.config.save_clips:  # before its record, so that a record always has its clip
         setting = f"{key.model}-{key.method}-N{key.num_frames}-eps{key.eps * 255:g}"
         record["clip"] = f"clips/{_file_name(setting)}/{_file_name(video.name)}.mkv"

@@ -13,6 +13,8 @@ from sva_jax.files import staged
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
+# What an experiment means when it leaves these keys out.
+_IMPLIED = {"pixels": "uint8", "top5": True, "targeted": False}
 
 Record = dict[str, Any]
 
@@ -41,7 +43,7 @@ def read_manifest(folder: Path) -> Record:
     manifest = _parse(path.read_bytes(), str(path))
     if "experiment" not in manifest:
         raise ValueError(f"{path} is not from sva evaluate.")
-    return manifest
+    return {**manifest, "experiment": _IMPLIED | manifest["experiment"]}
 
 
 def read_entries(folder: Path, kind: str) -> Iterator[Record]:

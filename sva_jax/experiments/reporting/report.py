@@ -78,7 +78,9 @@ def _provenance(run: RunSummary) -> str:
     weights = (
         f"{title} {model['weights_sha256'][:12]}" for title, model in experiment["models"].items()
     )
-    facts = [f"{name} {experiment[name]}" for name in ("seed", "protocol", "loss", "dtype")]
+    facts = [
+        f"{name} {experiment[name]}" for name in ("seed", "protocol", "loss", "dtype", "pixels")
+    ]
     facts += [f"weights {', '.join(weights)}", f"device {run.manifest['device']}"]
     return "; ".join([*facts, *map(" ".join, run.manifest["versions"].items())])
 

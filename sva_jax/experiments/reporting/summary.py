@@ -26,6 +26,7 @@ _MOST_NAMED = 5
 class Tally:
     """The counts for one setting. Robust means right before and after, with a status of 0."""
 
+    has_top5: bool  # otherwise attacks stopped at top-1, and their top-5 would mislead
     counts: Counter[str] = field(default_factory=Counter)
     sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     largest_change: float = 0
@@ -76,8 +77,8 @@ def summarise(folders: Sequence[Path]) -> list[RunSummary]:
 
 def _summarise_run(folders: list[Path]) -> RunSummary:
     manifest = read_manifest(folders[0])
-    videos = manifest["videos"]
-    tallies = {SettingKey.of(setting): Tally() for setting in manifest["settings"]}
+    videos, top5 = manifest["videos"], manifest["experiment"]["top5"]
+    tallies = {SettingKey.of(setting): Tally(top5) for setting in manifest["settings"]}
     seen, short = np.zeros((len(videos), len(tallies)), bool), set()
     for folder in folders:
         for place, record in read_records(folder, manifest):
@@ -132,6 +133,8 @@ def _notes(
     manifest: Record, evaluated: int, short: list[str], left_out: list[tuple[str, str]]
 ) -> list[str]:
     notes = [f"Videos evaluated: {evaluated}."]
+    if manifest["experiment"]["targeted"]:
+        notes.append("Targeted: a clip is fooled only if it reaches a wrong class drawn at random.")
     if short:
         notes.append(f"Evaluated, but shorter than the model expects: {_some(short)}.")
     for reason in ("missing", "broken"):

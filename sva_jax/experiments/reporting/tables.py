@@ -40,6 +40,7 @@ def figures(key: SettingKey, tally: Tally) -> dict[str, Any]:
         **key._asdict(),
         "clips": clips,
         **{name: counts[name] / clips for name in accuracies},
+        **({} if tally.has_top5 else {"attacked_top5": None}),
         "flagged": counts["flagged"],
         "began_correct": correct,
         "fooled": fooled,
@@ -62,7 +63,7 @@ def results_table(run: RunSummary) -> Table:
 
 def _cells(row: dict[str, Any]) -> list[str]:
     def percent(name: str, digits: int = 1) -> str:
-        return f"{100 * row[name]:.{digits}f}"
+        return "-" if row[name] is None else f"{100 * row[name]:.{digits}f}"
 
     success = "-"
     if row["began_correct"]:
