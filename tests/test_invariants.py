@@ -23,8 +23,10 @@ METHODS = [
     "uniform+pgd",
     "random+fgsm",
     "dense+pgd",
+    "fri+apgd",
+    "auto",
 ]
-LOOPS = ["mog-g+pgd", "fri-g+pgd"]
+LOOPS = ["mog-g+pgd", "fri-g+pgd", "auto"]
 MODEL = toys.perceptron()
 seeds = st.integers(0, 2**31 - 1)
 
@@ -47,7 +49,7 @@ def test_only_chosen_frames_change_and_by_at_most_eps(method, seed, eps):
     assert not result.status.any()
 
 
-@pytest.mark.parametrize("method", ["mog+pgd", "fri-g+fgsm"])
+@pytest.mark.parametrize("method", ["mog+pgd", "fri-g+fgsm", "auto"])
 @given(seed=seeds, levels=st.integers(1, 40), extra=st.floats(0, 0.99))
 def test_8_bit_clips_move_by_whole_levels_and_are_judged_as_returned(method, seed, levels, extra):
     clips = toys.clips(seed, dtype=np.uint8)
@@ -96,7 +98,7 @@ def test_verdicts_ask_for_full_precision_and_attacks_do_not():
     assert set(seen) == {"highest", None}
 
 
-@pytest.mark.parametrize("method", ["fri-g+pgd", "random+fgsm"])
+@pytest.mark.parametrize("method", ["fri-g+pgd", "random+fgsm", "auto"])
 def test_a_clip_does_not_depend_on_its_neighbours_or_the_chunk_size(method):
     clips, keys = toys.clips(), jax.random.split(KEY, 3)
     together = toys.attack(MODEL, clips, method, keys)
@@ -166,6 +168,11 @@ def test_the_program_does_not_grow_with_frames_or_steps(score):
         return _program(method, num_frames).as_text().count("dot_general")
 
     assert products(2, 2) == products(5, 40) > 0
+
+
+def test_autos_program_does_not_grow_with_frames_or_effort():
+    small, large = _program(sva.Auto(10), 2), _program(sva.Auto(400), 5)
+    assert small.as_text().count("dot_general") == large.as_text().count("dot_general") > 0
 
 
 def test_memory_follows_the_chunk_size_not_the_batch():

@@ -102,7 +102,7 @@ def test_one_frame_without_a_gradient_is_normal():
     assert not toys.attack(model, CLIPS, "uniform+pgd", num_frames=1).status.any()
 
 
-@pytest.mark.parametrize("method", ["mog+pgd", "fri+fgsm"])
+@pytest.mark.parametrize("method", ["mog+pgd", "fri+fgsm", "auto"])
 def test_a_nan_in_the_gradient_does_not_spread(method):
     def root_of_zero(clips):
         return clips.at[:, :, 0, 0, 0].set(jnp.sqrt(clips[:, :, 0, 0, 0] * 0))
