@@ -8,29 +8,24 @@ from typing import Any
 
 import numpy as np
 import torch
-import torchvision
 from flax.traverse_util import flatten_dict
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 import sva_jax as sva
+from benchmarks.publishers import NETWORKS
 from benchmarks.torch_attacks import Network
-from benchmarks.torch_networks import InceptionI3D, Normalised
-from sva_jax.models.weights.layouts import PIERGIAJ, TORCHVISION
+from benchmarks.torch_networks import Normalised
+from sva_jax.models.zoo import ZOO
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-_NETWORKS = {
-    "r3d_18": (torchvision.models.video.r3d_18, TORCHVISION),
-    "i3d": (InceptionI3D, PIERGIAJ),
-}
 
 torch.backends.cudnn.benchmark = True
 torch._dynamo.config.recompile_limit = 64  # past the limit, a new shape would silently run eagerly
 
 
 def eager_network(name: str, model: sva.Classifier) -> nn.Module:
-    build, layout = _NETWORKS[name]
-    network = build().eval().requires_grad_(False)
+    network, layout = NETWORKS[name]().eval().requires_grad_(False), ZOO[name].layouts[-1]
     state = network.state_dict()
     for our_name, values in flatten_dict(model.params, sep="/").items():
         values = np.moveaxis(values, (-1, -2), (0, 1)) if values.ndim > 1 else values

@@ -41,7 +41,7 @@ _NAMES_BY_MODULE = {
     "experiments.evaluation.run": ["evaluate"],
     "experiments.reporting.report": ["write_report"],
     "models.network": ["Network"],
-    "models.loading": ["load_model"],
+    "models.loading": ["load_model", "save_model"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = list(_MODULES)

@@ -37,6 +37,7 @@ from sva_jax.data.video import write_clip as write_clip
 from sva_jax.experiments.evaluation.run import evaluate as evaluate
 from sva_jax.experiments.reporting.report import write_report as write_report
 from sva_jax.models.loading import load_model as load_model
+from sva_jax.models.loading import save_model as save_model
 from sva_jax.models.network import Network as Network
 
 __version__: str

@@ -195,7 +195,7 @@ def test_the_official_split_files(real_clips):
 def test_a_real_tfds_dataset(tfds, tmp_path):
     from tests import toys
 
-    clips, labels = toys.motion_clips(ZOO["demo"].spec, 3)
+    clips, labels = toys.motion_clips(ZOO["demo"].preprocessing.spec, 3)
 
     class Motions(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
@@ -222,6 +222,6 @@ def test_a_real_tfds_dataset(tfds, tmp_path):
     assert sorted(video.label for video in videos) == ["left", "right", "up"]
     for video in videos:
         expected = clips[ZOO["demo"].class_names.index(video.label)]
-        assert (video.sample([ZOO["demo"].spec])[0].clip == expected).all()
+        assert (video.sample([ZOO["demo"].preprocessing.spec])[0].clip == expected).all()
     with pytest.raises(ValueError, match="--file_format=array_record"):
         DataConfig(kind="tfds", root=tmp_path / "tfrecord").videos()

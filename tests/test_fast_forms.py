@@ -47,7 +47,7 @@ def plans(draw):
 
 
 def assert_matches_native(chosen, batch):
-    lengths, windows, channels_in, channels_out = chosen.geometry
+    lengths, windows, channels_in, channels_out, _ = chosen.geometry
     x = normal(batch, *lengths, channels_in)
     kernel = normal(*(window.size for window in windows), channels_in, channels_out)
     dy = normal(batch, *chosen.geometry.output_lengths, channels_out, seed=1)

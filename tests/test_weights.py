@@ -17,11 +17,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sva_jax as sva
-from sva_jax.models.loading import random_weights
+from sva_jax.models.weights.conversion import random_weights
 from sva_jax.models.weights.download import Download
 from sva_jax.models.weights.stored import save_weights
 from sva_jax.models.weights.tensor_bundle import data_file, read_tensor_bundle
-from sva_jax.models.zoo import ZOO
+from sva_jax.models.zoo import ZOO, Variant
 
 WEIGHTS = random_weights("demo")
 
@@ -172,7 +172,9 @@ def publisher(tmp_path, monkeypatch):
         Download(f"{site}/{index.name}", f"git-blob:{blob}"),
         Download(f"{site}/{data_file(index).name}", f"sha256:{prefix}"),
     )
-    monkeypatch.setitem(ZOO, "demo", dataclasses.replace(ZOO["demo"], variants={"best": files}))
+    monkeypatch.setitem(
+        ZOO, "demo", dataclasses.replace(ZOO["demo"], variants={"best": Variant(files, None)})
+    )
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server

@@ -76,7 +76,7 @@ class DataConfig(Section):
             case "tfds":
                 found = generated.tfds_videos(self.root, self.builder, self.split)
             case "motions":
-                found = generated.motions(self.count, ZOO["demo"].spec)
+                found = generated.motions(self.count, ZOO["demo"].preprocessing.spec)
         videos = each_once(found)
         if not any(video.exists for video in videos):
             listed = f" of the {len(videos)} listed, such as {videos[0].name}" if videos else ""

@@ -2,31 +2,29 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 import optax
-from flax.traverse_util import flatten_dict
 from rich.progress import track
 
 from sva_jax.data.motions import draw_motion
 from sva_jax.experiments.training import start_training, training_step
-from sva_jax.models.loading import load_model
-from sva_jax.models.weights.stored import Weights, save_weights
+from sva_jax.models.loading import load_model, save_model
 from sva_jax.models.zoo import ASSETS, ZOO
 
 STEPS, BATCH_SIZE, TEST_BATCHES = 400, 16, 25
 
 
 def main() -> None:
-    demo, model = ZOO["demo"], load_model("demo", "random")
+    model = load_model("demo", "random")
+    spec, names = ZOO["demo"].preprocessing.spec, ZOO["demo"].class_names
     generator = np.random.default_rng(0)
 
     def draw_batch() -> tuple[np.ndarray, np.ndarray]:
-        labels = generator.integers(len(demo.class_names), size=BATCH_SIZE)
-        clips = [draw_motion(demo.class_names[label], demo.spec, generator) for label in labels]
+        labels = generator.integers(len(names), size=BATCH_SIZE)
+        clips = [draw_motion(names[label], spec, generator) for label in labels]
         return np.stack(clips), labels
 
-    module = demo.module(num_classes=len(demo.class_names))
+    module = model.apply_fn.module  # type: ignore[attr-defined]
     optimiser = optax.adamw(optax.cosine_onecycle_schedule(STEPS, 5e-3), weight_decay=0.05)
     # A stem that starts blind to whatever stands still finds the motion far sooner.
     stem = model.params["params"]["stem"]
@@ -39,8 +37,7 @@ def main() -> None:
     tests = (draw_batch() for _ in range(TEST_BATCHES))
     right = sum(int((model(clips).argmax(-1) == labels).sum()) for clips, labels in tests)
     print(f"Right on {right} of {TEST_BATCHES * BATCH_SIZE} new clips.")
-    tensors = flatten_dict(jax.device_get(state.variables), sep="/")
-    save_weights(ASSETS / "demo.safetensors", Weights("demo", demo.spec, demo.class_names, tensors))
+    save_model(ASSETS / "demo.safetensors", model)
 
 
 if __name__ == "__main__":

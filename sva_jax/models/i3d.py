@@ -1,23 +1,13 @@
 """Inception I3D (Carreira and Zisserman, CVPR 2017), with DeepMind's layer names."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import ClassVar
 
 import flax.linen as nn
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from sva_jax.models.layers import (
-    Activations,
-    ConvNorm,
-    concatenate,
-    max_pool,
-    normalise,
-    relu,
-    whole,
-)
+from sva_jax.models.backbone import Backbone, ConvLayer, PoolLayer
+from sva_jax.models.layers import Activations, concatenate, mean_features, relu
 
 # Each stage opens with a max pool (size, strides). A block's widths are those of: the 1x1x1
 # branch; the reduction and the 3x3x3 of two more branches; the projection after pooling.
@@ -42,8 +32,8 @@ _HEAD_POOL = (2, 7, 7)
 
 
 class InceptionBlock(nn.Module):
-    conv: Callable[..., ConvNorm]
-    pool: Callable[..., Activations]
+    conv: ConvLayer
+    pool: PoolLayer
     widths: tuple[int, ...]
 
     @nn.compact
@@ -60,23 +50,11 @@ class InceptionBlock(nn.Module):
         ])  # fmt: skip
 
 
-class InceptionI3D(nn.Module):
-    """Pixels in [0, 1] to logits."""
+class InceptionI3D(Backbone):
+    epsilon: ClassVar = 1e-3
 
-    num_classes: int = 400
-    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
-    std: tuple[float, ...] = (0.5, 0.5, 0.5)
-    dtype: Any = jnp.float32
-    plain: bool = False
-
-    @nn.compact
-    def __call__(self, clips: Activations, train: bool = False) -> Array:
-        conv = partial(
-            ConvNorm, padding="SAME", epsilon=1e-3, dtype=self.dtype, plain=self.plain, train=train
-        )
-        pool = partial(max_pool, padding="SAME", plain=self.plain)
-
-        x = normalise(clips, self.mean, self.std)
+    def features(self, x: Activations, conv: ConvLayer, pool: PoolLayer) -> Array:
+        conv, pool = partial(conv, padding="SAME"), partial(pool, padding="SAME")
         x = conv(64, (7, 7, 7), (2, 2, 2), name="Conv3d_1a_7x7")(x)
         x = relu(pool(x, (1, 3, 3), (1, 2, 2)))  # the two commute, and this order is cheaper
         x = relu(conv(64, (1, 1, 1), name="Conv3d_2b_1x1")(x))
@@ -85,19 +63,4 @@ class InceptionI3D(nn.Module):
             x = pool(x, size, strides)
             for name, widths in blocks.items():
                 x = InceptionBlock(conv, pool, widths, name=name)(x)
-
-        features = whole(x).astype(jnp.promote_types(self.dtype, jnp.float32))
-        return nn.Dense(self.num_classes, name="head")(_mean_of_windows(features))
-
-
-def _mean_of_windows(x: Array) -> Array:
-    """The publisher's average pool, then the mean over its positions: the ends weigh less.
-
-    Where the map is smaller than the pool, as under a 112-pixel crop, the pool shrinks to fit.
-    """
-    for size in _HEAD_POOL:
-        length = x.shape[1]
-        size = min(size, length)
-        weights = np.convolve(np.ones(size), np.ones(length - size + 1)).astype(x.dtype)
-        x = jnp.average(x, axis=1, weights=weights)
-    return x
+        return mean_features(x, _HEAD_POOL)

@@ -5,6 +5,7 @@ A network that touches its activations only through these gets the fast CPU form
 """
 
 from collections.abc import Sequence
+from dataclasses import field
 from typing import Any
 
 import flax.linen as nn
@@ -13,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from sva_jax.models.fast import convolution, nonlinear
-from sva_jax.models.fast.cone import Activations, pointwise, slide, whole
+from sva_jax.models.fast.cone import Activations, pointwise, slide, take_steps, whole
 from sva_jax.models.fast.window import Padding, Triple, make_windows
 
 __all__ = [
@@ -23,15 +24,20 @@ __all__ = [
     "add",
     "concatenate",
     "max_pool",
+    "mean_features",
     "normalise",
     "pointwise",
     "relu",
+    "take_steps",
     "whole",
 ]
 
 
 class Conv(nn.Module):
-    """A 3D convolution without bias. Its kernel is laid out (T, H, W, in, out), as Flax's is."""
+    """A 3D convolution without bias. Its kernel is laid out (T, H, W, in, out), as Flax's is.
+
+    A `depthwise` one filters each channel by itself, and its kernel has 1 for `in`.
+    """
 
     features: int
     size: Triple
@@ -39,10 +45,15 @@ class Conv(nn.Module):
     padding: Padding = "SYMMETRIC"
     dtype: Any = jnp.float32
     plain: bool = False
+    depthwise: bool = field(default=False, kw_only=True)
 
     @nn.compact
     def __call__(self, x: Activations) -> Activations:
-        shape = (*self.size, x.shape[-1], self.features)
+        if self.depthwise and self.features != x.shape[-1]:
+            raise ValueError(
+                f"A depthwise layer keeps its {x.shape[-1]} channels: {self.features}."
+            )
+        shape = (*self.size, 1 if self.depthwise else x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(self.dtype)
         windows = make_windows(x.shape[1:-1], self.size, self.strides, self.padding)
         convolve = convolution.convolve_natively if self.plain else convolution.convolve
@@ -100,3 +111,21 @@ def normalise(x: Activations, mean: Sequence[float], std: Sequence[float]) -> Ac
         return np.reshape(values, (1, 1, 1, 1, -1)).astype(like.dtype)
 
     return pointwise(lambda x: (x - per_colour(mean, x)) / per_colour(std, x), x)
+
+
+def mean_features(x: Activations, pool: Triple | None = None) -> Array:
+    """The mean over time and space, as (B, C) and in at least float32.
+
+    With `pool`, it is the mean over the positions of an average pool, so the edges weigh less.
+    Where the map is smaller than the pool, as under a 112-pixel crop, the pool shrinks to fit.
+    """
+    x = whole(x)
+    x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    if pool is None:
+        return x.mean(axis=(1, 2, 3))
+    for size in pool:
+        length = x.shape[1]
+        size = min(size, length)
+        weights = np.convolve(np.ones(size), np.ones(length - size + 1)).astype(x.dtype)
+        x = jnp.average(x, axis=1, weights=weights)
+    return x

@@ -1,53 +1,77 @@
-"""R3D (Tran et al., CVPR 2018), laid out as torchvision's `r3d_18`."""
+"""The single-pathway ResNets. Where ReLU and pooling meet, pooling goes first: it is cheaper."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import ClassVar
 
-import flax.linen as nn
-import jax.numpy as jnp
 from jax import Array
 
-from sva_jax.models.layers import Activations, ConvNorm, add, normalise, relu, whole
+from sva_jax.models import residual
+from sva_jax.models.backbone import Backbone, ConvLayer, PoolLayer
+from sva_jax.models.fast.window import Triple
+from sva_jax.models.layers import Activations, mean_features, relu
+from sva_jax.models.residual import block_strides, stage
 
-KINETICS_MEAN = (0.43216, 0.394666, 0.37645)
-KINETICS_STD = (0.22803, 0.22145, 0.216989)
-
-
-class ResidualBlock(nn.Module):
-    conv: Callable[..., ConvNorm]
-    features: int
-    stride: int
-
-    @nn.compact
-    def __call__(self, x: Activations) -> Activations:
-        strides = (self.stride,) * 3
-        y = relu(self.conv(self.features, (3, 3, 3), strides, name="conv1")(x))
-        y = self.conv(self.features, (3, 3, 3), name="conv2")(y)
-        if x.shape[-1] != self.features or self.stride != 1:
-            x = self.conv(self.features, (1, 1, 1), strides, name="downsample")(x)
-        return relu(add(x, y))
+WIDTHS = (64, 128, 256, 512)
 
 
-class R3D(nn.Module):
-    """Pixels in [0, 1] to logits. The defaults give R3D-18."""
+class R3D(Backbone):
+    """R3D-18 (Tran et al., CVPR 2018), as torchvision's `r3d_18`."""
 
-    num_classes: int = 400
-    widths: tuple[int, ...] = (64, 128, 256, 512)
+    widths: tuple[int, ...] = WIDTHS
     blocks_per_stage: int = 2
-    mean: tuple[float, ...] = KINETICS_MEAN
-    std: tuple[float, ...] = KINETICS_STD
-    dtype: Any = jnp.float32
-    plain: bool = False
 
-    @nn.compact
-    def __call__(self, clips: Activations, train: bool = False) -> Array:
-        conv = partial(ConvNorm, dtype=self.dtype, plain=self.plain, train=train)
-        x = normalise(clips, self.mean, self.std)
+    def features(self, x: Activations, conv: ConvLayer, pool: PoolLayer) -> Array:
         x = relu(conv(self.widths[0], (3, 7, 7), (1, 2, 2), name="stem")(x))
-        for stage, width in enumerate(self.widths, 1):
-            for block in range(self.blocks_per_stage):
-                stride = 2 if stage > 1 and block == 0 else 1
-                x = ResidualBlock(conv, width, stride, name=f"layer{stage}_{block}")(x)
-        features = whole(x).mean(axis=(1, 2, 3), dtype=jnp.promote_types(self.dtype, jnp.float32))
-        return nn.Dense(self.num_classes, name="head")(features)
+        for number, width in enumerate(self.widths, 1):
+            strides = block_strides(number, self.blocks_per_stage)
+            x = stage(conv, x, [residual.basic(width, s) for s in strides], f"layer{number}")
+        return mean_features(x)
+
+
+class R2Plus1D(Backbone):
+    """R(2+1)D-18, from the same paper, as torchvision's `r2plus1d_18`."""
+
+    def features(self, x: Activations, conv: ConvLayer, pool: PoolLayer) -> Array:
+        x = relu(conv(45, (1, 7, 7), (1, 2, 2), name="stem")(x))
+        x = relu(conv(64, (3, 1, 1), name="stem_time")(x))
+        for number, width in enumerate(WIDTHS, 1):
+            blocks = zip((x.shape[-1], width), block_strides(number, 2), strict=True)
+            branches = [residual.factorised(inputs, width, stride) for inputs, stride in blocks]
+            x = stage(conv, x, branches, f"layer{number}")
+        return mean_features(x)
+
+
+class ResNetI3D(Backbone):
+    """I3D on a ResNet-50 (Wang et al., CVPR 2018). The defaults are GluonCV's."""
+
+    time_stride: int = 2  # of the stem, and again of its pool
+    head_pool: Triple | None = None
+
+    # For each block of each stage, the size in time of its first convolution.
+    time_sizes: ClassVar = ((3, 3, 3), (3, 1, 3, 1), (3, 1, 3, 1, 3, 1), (1, 3, 1))
+
+    def features(self, x: Activations, conv: ConvLayer, pool: PoolLayer) -> Array:
+        # The pool is one step long, so its stride only drops steps, which the stem can skip.
+        x = conv(64, (5, 7, 7), (self.time_stride**2, 2, 2), name="stem")(x)
+        x = relu(pool(x, (1, 3, 3), (1, 2, 2)))
+        for number, (width, sizes) in enumerate(zip(WIDTHS, self.time_sizes, strict=True), 1):
+            blocks = zip(sizes, block_strides(number, len(sizes)), strict=True)
+            branches = [residual.bottleneck(width, size, stride) for size, stride in blocks]
+            x = stage(conv, x, branches, f"layer{number}")
+            if number == 1:
+                x = pool(x, (2, 1, 1), (2, 1, 1), "VALID")
+        return mean_features(x, self.head_pool)
+
+
+class IRCSN(Backbone):
+    """ir-CSN-152 (Tran et al., ICCV 2019), as GluonCV's."""
+
+    epsilon: ClassVar = 1e-3
+    depths: ClassVar = (3, 8, 36, 3)
+
+    def features(self, x: Activations, conv: ConvLayer, pool: PoolLayer) -> Array:
+        x = conv(64, (3, 7, 7), (1, 2, 2), name="stem")(x)
+        x = relu(pool(x, (1, 3, 3), (1, 2, 2)))
+        for number, (width, depth) in enumerate(zip(WIDTHS, self.depths, strict=True), 1):
+            branches = [residual.channel_separated(width, s) for s in block_strides(number, depth)]
+            x = stage(conv, x, branches, f"layer{number}")
+        return mean_features(x)

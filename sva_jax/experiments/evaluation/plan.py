@@ -25,7 +25,7 @@ from sva_jax.data.datasets.videos import Video
 from sva_jax.experiments.evaluation.config import Config, ModelConfig
 from sva_jax.experiments.evaluation.store import FORMAT_VERSION, SettingKey
 from sva_jax.models.loading import load_model
-from sva_jax.models.zoo import AUTHORS_SPEC
+from sva_jax.models.zoo import AUTHORS
 
 
 class Setting(NamedTuple):
@@ -123,7 +123,7 @@ def _load(entry: ModelConfig, config: Config, classifiers: Mapping[str, Classifi
         model = load_model(entry.name, entry.weights, **options)
     else:
         model = classifiers[entry.name]
-        spec = AUTHORS_SPEC if config.protocol == "authors" else model.spec
+        spec = AUTHORS.spec if config.protocol == "authors" else model.spec
         class_names = tuple(names) if names else model.class_names
         model = dataclasses.replace(model, spec=spec, class_names=class_names)
     if model.spec is None or model.class_names is None:

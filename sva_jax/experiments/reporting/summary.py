@@ -18,8 +18,7 @@ from sva_jax.experiments.evaluation.store import (
     read_records,
 )
 from sva_jax.experiments.statistics import chance_warning
-
-_MOST_NAMED = 5
+from sva_jax.wording import first_few
 
 
 @dataclass
@@ -150,7 +149,4 @@ def _notes(
 
 
 def _some(names: list[str], one: str = "video", many: str = "videos") -> str:
-    more = ", ..." if len(names) > _MOST_NAMED else ""
-    return (
-        f"{len(names)} {one if len(names) == 1 else many} ({', '.join(names[:_MOST_NAMED])}{more})"
-    )
+    return f"{len(names)} {one if len(names) == 1 else many} ({first_few(names)})"

@@ -96,6 +96,15 @@ def slide(
     return replace(x, clean=operation(x.clean, windows), reach=reach, patches=patches)
 
 
+def take_steps(x: Activations, steps: Int[np.ndarray, " kept"]) -> Activations:
+    """Keeps these time steps."""
+    if not isinstance(x, Edited):
+        return jnp.stack([x[:, step] for step in steps], axis=1)  # a gather's gradient is slow
+    reach = x.reach[:, steps]
+    patches = x.read(jnp.asarray(steps)[_times(reach, x.frames)])
+    return replace(x, clean=whole(take_steps(x.clean, steps)), reach=reach, patches=patches)
+
+
 def _times(reach: np.ndarray, frames: Array) -> Int[Array, "N steps"]:
     """The time steps of each patch: equally many, inside the clip, and covering all it reaches."""
     length = reach.shape[1]

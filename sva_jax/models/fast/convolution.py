@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from sva_jax.models.fast import tiled
+from sva_jax.models.fast import depthwise, tiled
 from sva_jax.models.fast.plan import Geometry, Plan, choose_plan
 from sva_jax.models.fast.window import Window
 
@@ -41,17 +41,20 @@ def kernels_transformed_ahead(reuse: Reuse) -> Iterator[None]:
 
 
 def convolve_natively(x: Array, kernel: Array, windows: tuple[Window, ...]) -> Array:
-    """The plain form: (B, T, H, W, in) with a (T, H, W, in, out) kernel."""
+    """The plain form: (B, T, H, W, in) with a (T, H, W, in, out) kernel, or (T, H, W, 1, in)."""
     _, strides, padding = zip(*windows, strict=True)
-    layout = ("NTHWC", "THWIO", "NTHWC")
-    return lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=layout)
+    layout, groups = ("NTHWC", "THWIO", "NTHWC"), x.shape[-1] // kernel.shape[-2]
+    return lax.conv_general_dilated(
+        x, kernel, strides, padding, dimension_numbers=layout, feature_group_count=groups
+    )
 
 
 def convolve(x: Array, kernel: Array, windows: tuple[Window, ...]) -> Array:
     """Equals `convolve_natively`, in the form that suits the platform."""
-    geometry = Geometry(x.shape[1:-1], windows, *kernel.shape[-2:])
+    is_depthwise = kernel.shape[-2] < x.shape[-1]
+    geometry = Geometry(x.shape[1:-1], windows, x.shape[-1], kernel.shape[-1], is_depthwise)
     call = _Call(geometry, jax.config.jax_default_matmul_precision)  # type: ignore[attr-defined]
-    if (reuse := _reuse.get()) is None:
+    if (reuse := _reuse.get()) is None or is_depthwise:
         return _convolution.bind(x, kernel, call=call)
     plan = choose_plan(geometry, reuse.batch * len(x), reuse.calls, x.dtype.itemsize)
     transformed = tiled.transform_kernel(lax.stop_gradient(kernel), plan)
@@ -73,6 +76,9 @@ class _Call(NamedTuple):
 
 
 def _on_cpu(x: Array, kernel: Array, transformed: Array | None = None, *, call: _Call) -> Array:
+    if call.geometry.depthwise:
+        form = depthwise.input_gradient if call.transposed else depthwise.convolve
+        return form(x, kernel, call.geometry)
     plan = call.plan or choose_plan(call.geometry, len(x), 1, x.dtype.itemsize)
     if transformed is None and plan.is_winograd:
         # Transformed only once x is known, so that all layers share one piece of memory for it.
@@ -93,6 +99,8 @@ def _natively(x: Array, kernel: Array, *_: Array, call: _Call) -> Array:
 
 def _kernel_gradient(x: Array, dy: Array, kernel: Any, call: _Call) -> Array:
     def on_cpu(x: Array, dy: Array) -> Array:
+        if call.geometry.depthwise:
+            return depthwise.kernel_gradient(x, dy, call.geometry)
         plan = choose_plan(call.geometry, len(x), 1, x.dtype.itemsize)
         return tiled.kernel_gradient(x, dy, plan)
 

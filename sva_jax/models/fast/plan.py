@@ -27,6 +27,7 @@ class Geometry(NamedTuple):
     windows: tuple[Window, ...]
     channels_in: int
     channels_out: int
+    depthwise: bool = False  # each channel has a filter of its own
 
     @property
     def output_lengths(self) -> tuple[int, ...]:

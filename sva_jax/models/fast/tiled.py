@@ -71,7 +71,7 @@ def input_gradient(dy: Array, kernel: Array, plan: Plan) -> Array:
     def multiply(products: Array) -> Array:
         return jnp.einsum("pto,pio->pti", products, kernel)
 
-    lengths, _, channels_in, channels_out = plan.geometry
+    lengths, _, channels_in, channels_out, _ = plan.geometry
     x = jnp.zeros_like(dy, shape=(len(dy), *lengths, channels_in))
     if _is_pointwise(plan):
         return multiply(_pixels(dy)[None]).reshape(x.shape)
@@ -98,7 +98,7 @@ def kernel_gradient(x: Array, dy: Array, plan: Plan) -> Array:
         return total + jnp.einsum("pti,pto->pio", *encoded)
 
     total = _over_blocks(add_block, _zeros_after(dy, plan.kernel_shape), inputs, outputs)
-    _, windows, *channels = plan.geometry
+    _, windows, *channels, _ = plan.geometry
     kernel = jnp.zeros_like(x, shape=(*(window.size for window in windows), *channels))
     return jax.linear_transpose(lambda kernel: transform_kernel(kernel, plan), kernel)(total)[0]
 

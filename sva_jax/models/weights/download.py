@@ -7,10 +7,13 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Download:
-    """A file and its hash: "sha256:", "sha1:" or "git-blob:", then as many digits as are known."""
+    """A file and its hash: "sha256:", "sha1:" or "git-blob:", then as many digits as are known.
+
+    The hash is None where the publisher gives none.
+    """
 
     url: str
-    known_hash: str
+    known_hash: str | None
 
     def fetch(self, folder: Path) -> Path:
         import pooch
@@ -23,7 +26,7 @@ class Download:
                 f"Could not download {self.url} ({_cause(error)}). Try "
                 "again, or fetch it yourself and give its path as the weights."
             ) from error
-        algorithm, digits = self.known_hash.split(":")
+        algorithm, digits = (self.known_hash or "sha256:").split(":")
         if not (found := _digest(path, algorithm)).startswith(digits):
             raise OSError(
                 f"{self.url} has {algorithm} hash {found}, not {digits}. It was discarded."

@@ -11,14 +11,15 @@ import safetensors.numpy
 from sva_jax.core.spec import ClipSpec
 from sva_jax.files import staged
 from sva_jax.models.weights.layouts import Tensors
+from sva_jax.models.zoo import ZOO, Preprocessing
 
 _HEADER_KEY = "sva_jax"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Weights(NamedTuple):
-    architecture: str
-    spec: ClipSpec
+    architecture: str  # a key of the zoo
+    preprocessing: Preprocessing
     class_names: tuple[str, ...]
     tensors: Tensors
 
@@ -31,7 +32,9 @@ def save_weights(path: Path, weights: Weights) -> None:
     header = {
         "version": FORMAT_VERSION,
         "architecture": weights.architecture,
-        "spec": dataclasses.asdict(weights.spec),
+        "spec": dataclasses.asdict(weights.preprocessing.spec),
+        "mean": weights.preprocessing.mean,
+        "std": weights.preprocessing.std,
         "class_names": weights.class_names,
     }
     with staged(path) as draft:
@@ -51,7 +54,12 @@ def read_safetensors(path: Path) -> Weights | Tensors:
         header = json.loads(metadata[_HEADER_KEY])
         if header["version"] > FORMAT_VERSION:
             raise ValueError(f"it has format version {header['version']}, so upgrade sva_jax")
-        spec, class_names = ClipSpec(**header["spec"]), tuple(header["class_names"])
-        return Weights(header["architecture"], spec, class_names, tensors)
+        if (architecture := header["architecture"]) not in ZOO:
+            raise ValueError(f"its architecture {architecture!r} is unknown, so upgrade sva_jax")
+        if header["version"] == 1:  # which always used the publisher's normalisation
+            header = {**ZOO[architecture].preprocessing._asdict(), **header}
+        colours = (tuple(map(float, header[name])) for name in ("mean", "std"))
+        preprocessing = Preprocessing(ClipSpec(**header["spec"]), *colours)
+        return Weights(architecture, preprocessing, tuple(header["class_names"]), tensors)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"Cannot read the weights in {path}: {error}.") from None

@@ -1,0 +1,81 @@
+"""From a variant's name or a path to weights. Whatever needs converting is converted once."""
+
+import contextlib
+import hashlib
+import shutil
+from pathlib import Path
+
+from sva_jax.files import PathLike, cache_folder
+from sva_jax.models.weights import tensor_bundle
+from sva_jax.models.weights.conversion import convert, fit, random_weights
+from sva_jax.models.weights.download import Download
+from sva_jax.models.weights.files import find_checkpoint, first_bytes, read_foreign
+from sva_jax.models.weights.stored import Weights, is_safetensors, read_safetensors, save_weights
+from sva_jax.models.zoo import DEFAULT_MODEL, ZOO, architectures_of, model_name
+
+
+def load_weights(name: str | None, source: PathLike | None) -> Weights:
+    """Without a name, a file of ours gives its own, and anything else is the default model's."""
+    architectures = architectures_of(name or DEFAULT_MODEL)
+    variants = {variant: key for key in architectures for variant in ZOO[key].variants}
+    source = next(iter(variants)) if source is None else source
+    if source == "random":
+        return random_weights(architectures[0])
+    if isinstance(source, str) and source in variants:
+        architecture = variants[source]
+        if not isinstance(files := ZOO[architecture].variants[source].files, Path):
+            return _from_publisher(architecture, source, files)
+        source = files
+    path = find_checkpoint(Path(source).expanduser(), variants)
+    if not is_safetensors(first_bytes(path)):
+        return _from_foreign(architectures, path)
+    content = read_safetensors(path)
+    if not isinstance(content, Weights):
+        return convert(architectures, path, content)
+    if name and content.architecture not in architectures:
+        raise ValueError(f"{path} holds weights for {content.architecture}, not {name}.")
+    return fit(content, path)
+
+
+def cached_file(architecture: str, label: str) -> Path:
+    return cache_folder() / "weights" / f"{model_name(architecture)}-{label}.safetensors"
+
+
+def _from_publisher(architecture: str, variant: str, files: tuple[Download, ...]) -> Weights:
+    import filelock
+
+    kept = cached_file(architecture, variant)
+    if weights := _from_cache(kept):
+        return weights
+    downloads = kept.with_suffix(".download")
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(kept.with_suffix(".lock")):
+        if weights := _from_cache(kept):  # another process was quicker
+            return weights
+        downloads.mkdir(exist_ok=True)
+        try:
+            paths = [file.fetch(downloads) for file in files]
+            weights = convert([architecture], paths[0], read_foreign(paths[0]))
+        finally:
+            shutil.rmtree(downloads)
+        save_weights(kept, weights)
+    return weights
+
+
+def _from_foreign(architectures: list[str], path: Path) -> Weights:
+    files = [path, tensor_bundle.data_file(path)] if path.suffix == ".index" else [path]
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    kept = cached_file(architectures[0], digest[:32])
+    weights = _from_cache(kept)
+    if not weights or weights.architecture not in architectures:
+        weights = convert(architectures, path, read_foreign(path))
+        with contextlib.suppress(OSError):  # a read-only cache only costs time
+            save_weights(kept, weights)
+    return weights
+
+
+def _from_cache(path: Path) -> Weights | None:
+    with contextlib.suppress(OSError, ValueError):  # a damaged copy is made again
+        if isinstance(content := read_safetensors(path), Weights):
+            return fit(content, path)
+    return None
