@@ -1,4 +1,4 @@
-"""auto against the paper's methods: python -m benchmarks.strength CONFIG [--only PART ...]
+"""How strong the attacks are: python -m benchmarks.strength CONFIG [--only PART ...]
 
 CONFIG names a dataset and one model, as for `sva evaluate`. The same command resumes.
 docs/strength.md has the method.
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import sva_jax as sva
-from benchmarks import strength_races
+from benchmarks import strength_outside, strength_races
 from benchmarks.strength_arena import Arena, Records
 from sva_jax.cli.options import keep_compiled_code
 from sva_jax.experiments.evaluation.config import load_config
@@ -20,6 +20,7 @@ from sva_jax.experiments.statistics import wilson_interval
 from sva_jax.files import staged
 
 _PAPER = {"pixels": "float32"}  # as the authors do, they attack clips that are never rounded
+_IN_FULL: Any = {"frames": 1, "top5": True}
 _COUNTS = [1, 2, 4, 8]
 
 
@@ -54,6 +55,19 @@ def targeted(arena: Arena, levels: list[int]) -> Table:
     return _table(arena, ours | theirs)
 
 
+def sparse(arena: Arena, levels: list[int]) -> Table:
+    runs = arena.evaluate("l21", levels[-1:], methods="l21", **_IN_FULL)
+    return _table(arena, runs | arena.evaluate("in-full", levels[-1:], **_IN_FULL))
+
+
+def whole_video(arena: Arena, levels: list[int]) -> Table:
+    runs = {}
+    for name, title, is_whole in [("in-full", "the crop", False), ("whole", "the video", True)]:
+        found = arena.evaluate(name, levels[-1:], whole_video=is_whole, **_IN_FULL)
+        runs[f"auto, on {title}", 1, levels[-1]] = found.popitem()[1]
+    return _table(arena, runs)
+
+
 def _table(arena: Arena, runs: dict[tuple[str, int, int], Records]) -> Table:
     rows = [["Method", "eps", "N", "Fooled (95%)", "Of those held out", "Mean cost"]]
     for (method, count, level), records in sorted(runs.items(), key=lambda run: run[0][2]):
@@ -81,6 +95,12 @@ PARTS: dict[str, tuple[Callable[[Arena, list[int]], Table], bool]] = {
     "paper-time": (strength_races.paper_setting, False),
     "batches": (strength_races.batches, True),
     "art": (strength_races.against_art, True),
+    "sparse": (sparse, True),
+    "whole-video": (whole_video, True),
+    "whole-video-time": (strength_races.whole_video, False),
+    "compression": (strength_outside.compression, True),
+    "transfer": (strength_outside.transfer, True),
+    "defences": (strength_outside.defences, True),
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import sva_jax as sva
+from sva_jax.data.datasets.videos import Video
 from sva_jax.experiments.evaluation.config import Config
 from sva_jax.experiments.evaluation.plan import make_plan
 from sva_jax.experiments.evaluation.store import read_entries
@@ -55,8 +56,7 @@ class Arena:
             out=self.folder / name,
             data=self._data,
             eps=[level / 255 for level in levels],
-            top5=False,
-            **keys,
+            **{"top5": False, **keys},
         )
         runs = defaultdict(list)
         for record in read_entries(folder, "records"):
@@ -64,9 +64,12 @@ class Arena:
                 runs[record["method"], record["num_frames"], round(255 * record["eps"])] += [record]
         return dict(runs)
 
-    def sample(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Clips and labels, evenly spread over the correct ones that were held out."""
+    def videos(self, count: int) -> list[tuple[Video, int]]:
+        """With their labels, evenly spread over the correct ones that were held out."""
         held_out = [pair for pair in self._correct if pair[0].name in self.held_out]
-        chosen = [held_out[place * len(held_out) // count] for place in range(count)]
+        return [held_out[place * len(held_out) // count] for place in range(count)]
+
+    def sample(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen = self.videos(count)
         clips = [video.sample([self.model.spec])[0].clip for video, _ in chosen]
         return np.stack(clips), np.array([label for _, label in chosen])

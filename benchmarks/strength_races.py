@@ -9,7 +9,7 @@ import numpy as np
 
 import sva_jax as sva
 from benchmarks.strength_arena import Arena
-from benchmarks.timing import timed
+from benchmarks.timing import Runner, race, timed
 from sva_jax.core.pixels import to_unit_range
 from sva_jax.experiments.reporting.tables import Table
 
@@ -64,6 +64,22 @@ def batches(arena: Arena, levels: list[int]) -> Table:
         figures = f"{needed.mean():.1f}", f"{executed.mean():.1f}", f"{seconds / _CLIPS:.2f}"
         rows.append([str(at_once), *figures])
     return rows
+
+
+def whole_video(arena: Arena, levels: list[int]) -> Table:
+    """One video, from its file to the result in memory."""
+    ((video, label),), model = arena.videos(1), arena.model
+    options: Any = {"key": jax.random.key(0), "num_frames": 1, "eps": levels[-1] / 255}
+    options["method"] = sva.Auto(margin=None)
+
+    def on_crop() -> sva.Result:
+        clips = sva.read_clip(video.source, model.spec)[None]
+        return sva.search_and_attack(model, clips, np.array([label]), **options)
+
+    on_video = partial(sva.attack_video, model, video.source, label=label, **options)
+    times = race({"the crop": Runner(on_crop), "the video": Runner(on_video)}, rounds=2)
+    rows = [[name, f"{t['first_call']:.1f}", f"{t['median']:.1f}"] for name, t in times.items()]
+    return [["auto at N = 1, on", "First call, s", "Later calls, s"], *rows]
 
 
 def against_art(arena: Arena, levels: list[int]) -> Table:

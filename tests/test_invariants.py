@@ -25,6 +25,7 @@ METHODS = [
     "dense+pgd",
     "fri+apgd",
     "auto",
+    "l21",
 ]
 LOOPS = ["mog-g+pgd", "fri-g+pgd", "auto"]
 MODEL = toys.perceptron()

@@ -225,7 +225,7 @@ def test_awkward_real_videos_look_as_a_player_shows_them(real_clips):
                 sva.read_clip(path, spec)
             continue
         sampled = sample_clip(path, spec)
-        assert sampled.source_length == int(row["frames"]), path.name
+        assert sampled.footage.length == int(row["frames"]), path.name
         height, width = spec.resized(int(row["display_height"]), int(row["display_width"]))
         shown = shown_by_ffmpeg(path, sampled.source_frames[3], width, height)
         shown = shown[round((height - 64) / 2) :, round((width - 64) / 2) :][:64, :64]
@@ -235,4 +235,4 @@ def test_awkward_real_videos_look_as_a_player_shows_them(real_clips):
 @pytest.mark.slow
 def test_dataset_clips_have_their_true_length(real_clips):
     for row in _index(real_clips / "index.csv"):
-        assert sample_clip(real_clips / row["path"], SPEC).source_length == int(row["frames"])
+        assert sample_clip(real_clips / row["path"], SPEC).footage.length == int(row["frames"])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def attack(
     videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", help="Video files.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Results go to DIR/<video's stem>/.")],
-    model: options.Model = "i3d",
+    model: options.Model = None,
     weights: options.Weights = None,
     frames: Annotated[
         str, typer.Option(metavar="N", help="How many frames may change, or 'fewest'.")
@@ -36,10 +36,9 @@ def attack(
         typer.Option(metavar="CLASS", help="The true class.", show_default="the prediction"),
     ] = None,
     target: Annotated[str | None, typer.Option(metavar="CLASS", help="A class to reach.")] = None,
+    whole_video: options.WholeVideo = False,
     seed: options.Seed = 0,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace earlier results.")
-    ] = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Attack videos. For each, write adversarial.mkv, result.json and summary.png."""
     radius, count = parse_eps(eps), _parse_frames(frames)
@@ -50,6 +49,7 @@ def attack(
     from sva_jax.core.fewest import Fewest
     from sva_jax.core.names import as_method
     from sva_jax.experiments.video_attack import Settings
+    from sva_jax.models.loading import name_of
 
     strategy = as_method(method)
     if effort is not None:
@@ -62,8 +62,9 @@ def attack(
     assert classifier.spec is not None
     count = classifier.spec.num_frames if count is None else count
     names = classifier.class_names or ()
-    classes = (None if name is None else find_class(name, names) for name in (label, target))
-    settings = Settings(model, weights, strategy, count, radius, seed, *classes)
+    true, wanted = (None if name is None else find_class(name, names) for name in (label, target))
+    model = model or name_of(classifier)
+    settings = Settings(model, weights, strategy, count, radius, seed, true, wanted, whole_video)
     settings.check(classifier)
 
     failures = 0
@@ -87,18 +88,19 @@ def _parse_frames(text: str) -> int | None:
 def attack_video(
     video: Path, model: "Classifier", settings: "Settings", folder: Path, *, overwrite: bool
 ) -> None:
-    from sva_jax.data.video import sample_clip
+    from sva_jax.data.video import sample_clips
     from sva_jax.experiments.video_attack import start_attack
 
     assert model.spec is not None
     started = time.perf_counter()
     with activity(f"Reading {video.name}") as describe:
-        sampled = sample_clip(video, model.spec)
+        (sampled,) = sample_clips(video, [model.spec], keep_pictures=settings.whole_video)
         describe("Compiling (slow only the first time)")
         wait = start_attack(str(video), sampled, model, settings)
         describe(f"Attacking {video.name}")
         finished = wait()
-    finished.save(folder, overwrite=overwrite)
+        describe("Saving")
+        finished.save(folder, overwrite=overwrite)
     _print_record(finished.record(), folder, time.perf_counter() - started)
 
 

@@ -41,6 +41,11 @@ def evaluate(
     top1_only: Annotated[
         bool, typer.Option("--top1-only", help="Let auto stop once a clip is fooled.")
     ] = False,
+    whole_video: options.WholeVideo = False,
+    crf: Annotated[list[str] | None, _several("CRF", "Also judge after H.264.")] = None,
+    transfer: Annotated[
+        bool, typer.Option("--transfer", help="Also let each model judge the others' results.")
+    ] = False,
     distributed: Annotated[
         bool, _of_hosts("Find the others from a TPU pod or Slurm.", "--distributed")
     ] = False,
@@ -64,6 +69,7 @@ def evaluate(
             "methods": method,
             "frames": frames,
             "eps": eps,
+            "crf": crf,
         }.items()
     }
     with counting("Records") as on_progress:
@@ -79,6 +85,8 @@ def evaluate(
             batch_size=batch_size,
             save_clips=save_clips or None,
             top5=False if top1_only else None,
+            whole_video=whole_video or None,
+            transfer=transfer or None,
             **grid,
         )
     if jax.process_count() == 1:

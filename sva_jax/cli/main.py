@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sva_jax import __version__
-from sva_jax.cli import attack, demo, evaluate, predict, report
+from sva_jax.cli import attack, demo, evaluate, finetune, models, predict, report
 from sva_jax.cli.terminal import report_error
 
 app = typer.Typer(
@@ -20,6 +20,9 @@ app.command()(attack.attack)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(report.report)
+app.command()(finetune.finetune)
+app.command()(models.convert)
+app.command()(models.models)
 
 
 def _show_version(asked: bool) -> None:

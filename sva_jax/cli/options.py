@@ -11,7 +11,14 @@ from sva_jax.files import cache_folder
 if TYPE_CHECKING:
     from sva_jax.core.classifier import Classifier
 
-Model = Annotated[str, typer.Option(help="i3d, r3d_18 or demo.")]
+Model = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="One from sva models, or your own as package.module:factory.",
+        show_default="i3d, or the one in the weights",
+    ),
+]
 Weights = Annotated[
     str | None,
     typer.Option(
@@ -19,6 +26,10 @@ Weights = Annotated[
         help="A checkpoint file or folder, a published variant, or 'random'.",
         show_default="the publisher's best, downloaded once",
     ),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
+WholeVideo = Annotated[
+    bool, typer.Option("--whole-video", help="Attack the video's own pixels, not the model's crop.")
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the random start.")]
 
@@ -35,8 +46,8 @@ def keep_compiled_code() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def open_model(name: str, weights: str | None) -> "Classifier":
-    from sva_jax.models.loading import load_model
+def open_model(name: str | None, weights: str | None) -> "Classifier":
+    from sva_jax.models import factories
 
     keep_compiled_code()
-    return load_model(name, weights)
+    return factories.open_model(name, weights)

@@ -12,7 +12,7 @@ from sva_jax.cli.terminal import activity, output, printable
 
 def predict(
     video: Annotated[Path, typer.Argument(help="A video file.")],
-    model: options.Model = "i3d",
+    model: options.Model = None,
     weights: options.Weights = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:

@@ -30,6 +30,35 @@ def report_warning(warning: str) -> None:
     messages.print(Text.assemble(("Warning: ", "bold yellow"), printable(warning)))
 
 
+def print_table(cells: list[list[str]], keys: int) -> None:
+    """Columns that do not fit the terminal go into a further table, after the first `keys`."""
+    from rich import box
+    from rich.table import Table
+
+    header, *rows = cells
+    widths = [
+        2 + max(*map(len, name.split()), *(len(row[column]) for row in rows), 0)
+        for column, name in enumerate(header)
+    ]
+    repeated = list(range(keys))
+    parts: list[list[int]] = [[]]
+    for column in range(keys, len(header)):
+        if parts[-1] and sum(widths[c] for c in [*repeated, *parts[-1], column]) > output.width:
+            parts.append([])
+        parts[-1].append(column)
+    for part in parts:
+        table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
+        for column in repeated + part:
+            table.add_column(
+                printable(header[column]).replace(" ", "\n"),
+                justify="left" if column < 2 else "right",
+                overflow="fold",
+            )
+        for row in rows:
+            table.add_row(*(printable(row[column]) for column in repeated + part))
+        output.print(table, "")
+
+
 @contextmanager
 def activity(description: str) -> Iterator[Callable[[str], None]]:
     """A spinner with the time so far. Yields a way to say what is happening now."""

@@ -37,7 +37,7 @@ class Accelerated(ABC):
         return self
 
     @abstractmethod
-    def prepare(self, params: Any, like: Clip) -> Callable[[Clip], Logits]:
+    def prepare(self, params: Any, like: Clip) -> Forward:
         """Does now whatever depends on the weights alone, for clips shaped as `like`."""
 
     def prepare_edits(self, params: Any, like: Clip, count: int) -> Editor | None:
@@ -91,8 +91,7 @@ class Classifier:
     def prepare(self, like: Clip) -> Forward:
         """`forward`, made cheaper for many calls at the cost of one. Call it outside loops."""
         if isinstance(self.apply_fn, Accelerated):
-            prepared = self.apply_fn.prepare(self.params, like)
-            return lambda clip, key: prepared(clip)
+            return self.apply_fn.prepare(self.params, like)
         return self.forward
 
     def prepare_edits(self, like: Clip, count: int) -> Editor | None:

@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from sva_jax.core.checks import Batch, are_probabilities
 from sva_jax.core.classifier import Classifier
-from sva_jax.core.pixels import from_unit_range
-from sva_jax.core.problem import Pixels, Problem, differentiate
+from sva_jax.core.pixels import from_unit_range, with_frames
+from sva_jax.core.problem import Pixels, Problem, Region, differentiate
 from sva_jax.core.result import Result, Selection, Status
 from sva_jax.core.searches import Choice, frame_mask
 from sva_jax.core.usage import Usage
@@ -58,8 +58,8 @@ class Job:
         original, selection = self.inputs.clips, self.selection(choice)
         # Unchosen frames never pass through arithmetic, so they keep their bits.
         changed = jnp.where(self.problem.eps > 0, selection.frames, -1)
-        pixels = from_unit_range(pixels, original.dtype)
-        adversarial = original.at[changed].set(pixels, mode="drop", wrap_negative_indices=False)
+        pixels = Region(self.problem, choice.frames, None).finish(pixels)
+        adversarial = with_frames(original, changed, from_unit_range(pixels, original.dtype))
         logits = self._judge(adversarial)
         is_broken = (selection.status == Status.OK) & jnp.isnan(logits).any()
         status = jnp.where(is_broken, Status.NON_FINITE, selection.status).astype(jnp.int32)

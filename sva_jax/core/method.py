@@ -17,7 +17,7 @@ class Strategy(Part):
 
     @abstractmethod
     def __call__(self, problem: Problem, count: int, key: PRNGKeyArray) -> tuple[Choice, Pixels]:
-        """The frames, with all that was spent, and their finished pixels."""
+        """The frames, with all that was spent, and their pixels, which the caller finishes."""
 
     def choose(self, problem: Problem, count: int, key: PRNGKeyArray) -> Choice:
         """The frames alone."""

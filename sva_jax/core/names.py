@@ -1,10 +1,11 @@
-"""The names of the methods: `auto` and `search+attack`, in any letter case."""
+"""The names of the methods: `auto`, `l21` and `search+attack`, in any letter case."""
 
 from typing import TypeVar
 
 from sva_jax.core.attacks import APGD, FGSM, PGD, Attack
 from sva_jax.core.auto import Auto
 from sva_jax.core.fewest import Fewest
+from sva_jax.core.l21 import L21
 from sva_jax.core.method import Method, Strategy
 from sva_jax.core.scores import FRI, MoG
 from sva_jax.core.searches import Dense, Greedy, Random, Search, Section, TopN, Uniform
@@ -25,6 +26,7 @@ SEARCHES: dict[str, Search] = {
 ATTACKS: dict[str, Attack] = {"fgsm": FGSM(), "pgd": PGD(), "apgd": APGD()}
 METHODS: dict[str, Strategy] = {
     "auto": Auto(),
+    "l21": L21(),
     **{
         f"{search_name}+{attack_name}": Method(search, attack)
         for search_name, search in SEARCHES.items()
@@ -41,7 +43,7 @@ def as_method(method: str | Strategy) -> Strategy:
     if (name := _tidy(method)) in METHODS:
         return METHODS[name]
     raise ValueError(
-        f"Unknown method {method!r}. A name is auto, or SEARCH+ATTACK with a search from "
+        f"Unknown method {method!r}. A name is auto, l21, or SEARCH+ATTACK with a search from "
         f"{', '.join(SEARCHES)} and an attack from {', '.join(ATTACKS)}."
     )
 

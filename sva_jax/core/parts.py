@@ -1,8 +1,11 @@
-"""The base of scores, searches, attacks and methods: small frozen values that serialise."""
+"""The base of scores, searches, attacks, methods and defences: frozen values that serialise."""
 
 import dataclasses
 from abc import ABC
+from inspect import isabstract
 from typing import Any, ClassVar
+
+from sva_jax.core.classes import class_key
 
 
 class Part(ABC):  # noqa: B024
@@ -20,14 +23,16 @@ class Part(ABC):  # noqa: B024
         values = {name: v.to_dict() if isinstance(v, Part) else v for name, v in values.items()}
         return {"kind": _kind(type(self)), **values}
 
-    @staticmethod
-    def from_dict(data: dict[str, Any]) -> Any:
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Any:
         """The inverse of `to_dict`. It imports nothing: a user's classes must be defined first."""
         values = dict(data)
         kind = values.pop("kind", None)
-        if kind not in Part._kinds:
-            raise ValueError(f"Unknown kind {kind!r}. Known kinds: {', '.join(Part._kinds)}.")
-        return Part._kinds[kind](**{name: _restore(value) for name, value in values.items()})
+        kinds = {class_key(name): found for name, found in Part._kinds.items()}
+        if (found := Part._kinds.get(kind) or kinds.get(class_key(str(kind)))) is None:
+            own = (n for n, k in Part._kinds.items() if issubclass(k, cls) and not isabstract(k))
+            raise ValueError(f"Unknown kind {kind!r}. Known kinds: {', '.join(own)}.")
+        return found(**{name: _restore(value) for name, value in values.items()})
 
     def require(self, field: str, base: type) -> None:
         """Refuses a field that holds the wrong kind of part, such as a class for its instance."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 LEVELS = 255
@@ -29,6 +29,21 @@ def to_unit_range(pixels: Array) -> Array:
 
 def from_unit_range(pixels: Array, dtype: Any) -> Array:
     return jnp.round(pixels * LEVELS).astype(dtype) if dtype == np.uint8 else pixels
+
+
+def rounded(pixels: Array) -> Array:
+    """The nearest 8-bit levels, still in [0, 1]."""
+    return jnp.round(pixels * LEVELS) / LEVELS
+
+
+def straight_through(pixels: Array, changed: Array) -> Array:
+    """`changed`, with the gradient of `pixels`."""
+    return lax.stop_gradient(changed) + (pixels - lax.stop_gradient(pixels))
+
+
+def with_frames(clip: Array, frames: Array, pixels: Array) -> Array:
+    """The clip with these pixels in these frames. Frame -1 stands for none."""
+    return clip.at[frames].set(pixels, mode="drop", wrap_negative_indices=False)
 
 
 def whole_levels(eps: Any) -> Any:

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from sva_jax.core.classifier import Clip, Editor, Forward, Logits
 from sva_jax.core.goal import Goal
-from sva_jax.core.pixels import LEVELS
+from sva_jax.core.pixels import rounded, with_frames
 from sva_jax.core.usage import Usage
 
 Frames = Int[Array, " N"]  # distinct frame numbers; -1 marks an empty place
@@ -115,7 +115,7 @@ class Region:
     def finish(self, pixels: Pixels) -> Pixels:
         """The pixels as they would be returned: projected and, in an 8-bit clip, rounded."""
         pixels = self.project(pixels)
-        return jnp.round(pixels * LEVELS) / LEVELS if self.problem.is_8_bit else pixels
+        return rounded(pixels) if self.problem.is_8_bit else pixels
 
     def random_point(self, key: PRNGKeyArray) -> Pixels:
         """Uniform in the eps box. A frame's noise does not depend on which others are chosen."""
@@ -128,8 +128,7 @@ class Region:
 
     def insert(self, pixels: Pixels) -> Clip:
         """The whole clip with these pixels in the region's frames."""
-        places = self.problem.clip.at[self.frames]
-        return places.set(pixels, mode="drop", wrap_negative_indices=False)
+        return with_frames(self.problem.clip, self.frames, pixels)
 
     def logits(self, pixels: Pixels, key: PRNGKeyArray) -> tuple[Logits, Usage]:
         if self.edited:

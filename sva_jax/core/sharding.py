@@ -5,8 +5,9 @@ from math import prod
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
-from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 
 class Spread(NamedTuple):
@@ -14,6 +15,12 @@ class Spread(NamedTuple):
 
     mesh: AbstractMesh
     axes: tuple[str, ...]
+
+
+def local_shardings() -> tuple[NamedSharding, NamedSharding]:
+    """Over this host's devices: a copy on each, and a batch split among them."""
+    mesh = Mesh(np.array(jax.local_devices()), ("clips",), axis_types=(AxisType.Auto,))
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("clips"))
 
 
 def spread_of(clips: Array) -> Spread | None:

@@ -80,3 +80,7 @@ class ClipSpec:
         height_, width_ = self.decode_size or (height, width)
         scale = self.resize / min(height_, width_)
         return round(height_ * scale), round(width_ * scale)
+
+    def crop_corner(self, resized: tuple[int, int]) -> tuple[int, ...]:
+        """The crop's top and left, rounded as torchvision's centre crop rounds them."""
+        return tuple(round((side - self.crop) / 2) for side in resized)

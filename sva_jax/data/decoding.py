@@ -56,6 +56,11 @@ def frames(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
     return stream.container.decode(stream)  # type: ignore[attr-defined]
 
 
+def pictures(path: Path) -> Iterator[Picture]:
+    with open_video(path) as stream:
+        yield from (picture(frame, stream) for frame in frames(stream))
+
+
 def likely_length(path: Path) -> int:
     """The number of packets that should give a frame. Counting them needs no decoding."""
     with open_video(path) as stream:

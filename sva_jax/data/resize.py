@@ -48,8 +48,8 @@ def plan_resize(spec: ClipSpec, height: int, width: int, pixel_aspect: float = 1
     resized = spec.resized(height, width * pixel_aspect)
     decoded = spec.decode_size or (height, width)
     axes = []
-    for stored, middle, final in zip((height, width), decoded, resized, strict=True):
-        start = round((final - spec.crop) / 2)  # as torchvision's centre crop rounds
+    sides = zip((height, width), decoded, resized, spec.crop_corner(resized), strict=True)
+    for stored, middle, final, start in sides:
         matrix = _bilinear(middle, final, np.arange(start, start + spec.crop), spec.antialias)
         if middle != stored:  # a decoder's scaler always antialiases
             matrix = matrix @ _bilinear(stored, middle, np.arange(middle), antialias=True)

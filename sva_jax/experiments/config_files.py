@@ -3,6 +3,7 @@
 import difflib
 import os
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_origin
 
@@ -10,6 +11,7 @@ import pydantic
 from pydantic import AfterValidator, ValidationInfo
 
 from sva_jax.data.datasets.text import read_text
+from sva_jax.files import PathLike
 
 SectionT = TypeVar("SectionT", bound="Section")
 
@@ -45,7 +47,7 @@ class Section(pydantic.BaseModel):
         return values
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def _read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(read_text(path).splitlines()))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -53,7 +55,25 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML: {error}. {hints}") from None
 
 
-def validate(section: type[SectionT], values: dict[str, Any], path: Path | None) -> SectionT:
+def read_config(
+    section: type[SectionT], source: PathLike | Mapping[str, Any] | None, overrides: dict[str, Any]
+) -> SectionT:
+    """From a TOML file or a dict. Overrides replace keys, and a path for `data` its root."""
+    path = None if source is None or isinstance(source, Mapping) else Path(source)
+    values = _read_toml(path) if path else dict(source or {})  # type: ignore[arg-type]
+    overrides = {key: value for key, value in overrides.items() if value is not None}
+    data = values["data"] if isinstance(values.get("data"), dict) else {}
+    if isinstance(root := overrides.get("data"), str | Path):
+        overrides["data"] = {**data, "root": Path(root).absolute()}
+    for key in data:
+        if key in section.model_fields:  # TOML puts whatever follows [data] into it
+            raise ValueError(f"{key!r} belongs at the top of the config, above [data].")
+    if "data" not in values | overrides:
+        raise ValueError("There is no dataset. Give --data DIR, or a config with a [data] section.")
+    return _validate(section, values | overrides, path)
+
+
+def _validate(section: type[SectionT], values: dict[str, Any], path: Path | None) -> SectionT:
     try:
         return section.model_validate(values, context=path and path.parent)
     except pydantic.ValidationError as error:

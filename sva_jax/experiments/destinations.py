@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+RESULT_FILES = ("adversarial.mkv", "summary.png", "result.json")
+
 
 def result_folders(videos: Sequence[Path], out: Path, *, overwrite: bool) -> list[Path]:
     """`out/<stem>` for each video. Raises if one would replace another, or an earlier result."""
@@ -21,7 +23,7 @@ def result_folders(videos: Sequence[Path], out: Path, *, overwrite: bool) -> lis
                 "with different --out folders."
             )
         owners[name] = video
-        if video.resolve() == (folder / "adversarial.mkv").resolve():
+        if video.resolve() == (folder / RESULT_FILES[0]).resolve():
             raise ValueError(f"The result would replace {video} itself. Choose another --out.")
         check_free(folder, overwrite=overwrite)
     return folders

@@ -17,9 +17,12 @@ import numpy as np
 import sva_jax
 from sva_jax.core.classifier import Classifier
 from sva_jax.files import cache_folder, staged
+from sva_jax.models.loading import Ported
+
+Program = Callable[..., Any]
 
 
-def kept_jit(function: Callable[..., Any], description: str) -> Callable[..., Any]:
+def kept_jit(function: Program, description: str) -> Program:
     """Like `jax.jit(function)`, for functions of our own that return arrays, or a dict of them.
 
     `description` must hold everything, besides the arguments, that the function depends on.
@@ -38,12 +41,24 @@ def kept_jit(function: Callable[..., Any], description: str) -> Callable[..., An
     return call
 
 
+def program_of(model: Classifier, function: Program, description: str) -> Program:
+    """A user's model is traced on every run: nothing would tell us when its code changes."""
+    if isinstance(model.apply_fn, Ported):
+        return kept_jit(function, description)
+    return _jitted.setdefault(description, jax.jit(function))
+
+
 def classify(model: Classifier, clip: np.ndarray) -> np.ndarray:
-    """The logits of one clip, from one of our own models."""
-    return np.asarray(kept_jit(Classifier.__call__, "classify")(model, clip[None]))[0]
+    """The logits of one clip."""
+
+    def logits(model: Classifier, clip: jax.Array) -> jax.Array:
+        return model(clip[None], jax.random.key(0))[0]
+
+    return np.asarray(program_of(model, logits, "classify")(model, clip))
 
 
-_loaded: dict[Path, Callable[..., Any]] = {}
+_jitted: dict[str, Program] = {}
+_loaded: dict[Path, Program] = {}
 
 
 def _read_or_trace(path: Path, function: Any, leaves: list[Any]) -> jax.export.Exported:

@@ -7,7 +7,7 @@ import optax
 from rich.progress import track
 
 from sva_jax.data.motions import draw_motion
-from sva_jax.experiments.training import start_training, training_step
+from sva_jax.experiments.finetuning.step import Trainer
 from sva_jax.models.loading import load_model, save_model
 from sva_jax.models.zoo import ASSETS, ZOO
 
@@ -29,9 +29,10 @@ def main() -> None:
     # A stem that starts blind to whatever stands still finds the motion far sooner.
     stem = model.params["params"]["stem"]
     stem["kernel"] -= stem["kernel"].mean(axis=0, keepdims=True)
-    state = start_training(model.params, optimiser)
+    trainer = Trainer(module, optimiser)
+    state = trainer.start(model.params)
     for _ in track(range(STEPS), "Training"):
-        state, _ = training_step(module, optimiser, state, *draw_batch())
+        state, _ = trainer.step(state, *draw_batch())
 
     model = dataclasses.replace(model, params=state.variables)
     tests = (draw_batch() for _ in range(TEST_BATCHES))

@@ -20,13 +20,14 @@ from sva_jax.core.method import Strategy
 from sva_jax.core.names import method_name
 from sva_jax.core.pixels import whole_levels
 from sva_jax.core.result import Result, Status
-from sva_jax.data.sampling import SampledClip
-from sva_jax.data.video import write_clip
-from sva_jax.experiments.programs import classify, kept_jit
+from sva_jax.data.sampling import Footage, SampledClip
+from sva_jax.data.video import write_footage
+from sva_jax.experiments.destinations import RESULT_FILES
+from sva_jax.experiments.programs import classify, program_of
+from sva_jax.experiments.whole_video.source import Source
 from sva_jax.files import staged
 
 RESULT_VERSION = 1
-RESULT_FILES = ("adversarial.mkv", "summary.png", "result.json")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Settings:
     seed: int = 0
     label: int | None = None
     target: int | None = None
+    whole_video: bool = False
 
     def check(self, model: Classifier) -> None:
         """Raises now what the attack would raise on every video."""
@@ -60,6 +62,7 @@ class VideoAttack:
     label: int
     result: Result
     nothing_to_attack: str | None  # the reason
+    footage: Footage  # to save: the attacked clip, or the whole video
 
     def record(self) -> dict[str, Any]:
         """The contents of result.json."""
@@ -95,6 +98,7 @@ class VideoAttack:
                 "num_frames": settings.num_frames,
                 "eps": settings.eps,
                 "eps_in_levels": int(whole_levels(settings.eps)),
+                "whole_video": settings.whole_video,
                 "seed": settings.seed,
                 "sva_jax": __version__,
                 "jax": jax.__version__,
@@ -109,7 +113,7 @@ class VideoAttack:
         with staged(folder, merge=overwrite) as draft:
             draft.mkdir()
             clip_file, figure_file, record_file = (draft / name for name in RESULT_FILES)
-            write_clip(clip_file, self.result.adversarial)
+            write_footage(clip_file, self.footage)
             names = self.model.class_names or ()
             figure_file.write_bytes(draw_summary(record, self.sampled.clip, self.result, names))
             record_file.write_text(
@@ -128,7 +132,10 @@ def start_attack(
         reason = "the prediction is already the target"
     elif prediction != label:
         reason = "the clip is already misclassified"
-    static = {"method": settings.method, "num_frames": 0 if reason else settings.num_frames}
+    source = Source(model, sampled) if settings.whole_video else None
+    inputs = (source.model, source.frames) if source else (model, sampled.clip)
+    count = 0 if reason else min(settings.num_frames, len(inputs[1]))
+    static = {"method": settings.method, "num_frames": count}
 
     def attack(model: Classifier, clip: Array, values: dict[str, Any], seed: Array) -> dict:
         key = jax.random.key(seed)
@@ -136,13 +143,17 @@ def start_attack(
 
     targets = None if settings.target is None else np.array([settings.target])
     values = {"labels": np.array([label]), "targets": targets, "eps": float(settings.eps)}
-    program = kept_jit(attack, f"attack {static}")
-    running = program(model, sampled.clip, values, np.uint32(settings.seed))
+    program = program_of(model, attack, f"attack {static}")
+    running = program(*inputs, values, np.uint32(settings.seed))
 
     def wait() -> VideoAttack:
         result = Result(**{name: np.asarray(batch)[0] for name, batch in running.items()})
+        footage = Footage.of(result.adversarial)  # type: ignore[arg-type]
+        if source:
+            attacked = source.attacked(result, label, settings.target)
+            result, footage = attacked.result, attacked.footage
         result = dataclasses.replace(result, success=result.success & (reason is None))
-        return VideoAttack(video, sampled, model, settings, label, result, reason)
+        return VideoAttack(video, sampled, model, settings, label, result, reason, footage)
 
     return wait
 

@@ -16,7 +16,7 @@ from sva_jax.models.network import Network
 from sva_jax.models.weights.conversion import fit
 from sva_jax.models.weights.sources import load_weights
 from sva_jax.models.weights.stored import Weights, save_weights
-from sva_jax.models.zoo import AUTHORS, ZOO, Preprocessing
+from sva_jax.models.zoo import AUTHORS, ZOO, Preprocessing, model_name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,3 +81,9 @@ def save_model(path: PathLike, model: Classifier) -> None:
     tensors = flatten_dict(jax.device_get(model.params), sep="/")
     weights = Weights(network.architecture, preprocessing, model.class_names, tensors)
     save_weights(Path(path), fit(weights, Path(path)))
+
+
+def name_of(model: Classifier) -> str:
+    """The name under which `load_model` knows one of its models."""
+    assert isinstance(model.apply_fn, Ported)
+    return model_name(model.apply_fn.architecture)

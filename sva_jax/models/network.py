@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sva_jax.core.classifier import Accelerated, Clip, Editor, Logits
+from sva_jax.core.classifier import Accelerated, Clip, Editor, Forward
 from sva_jax.models.fast import cone
 from sva_jax.models.fast.convolution import Reuse, kernels_transformed_ahead
 from sva_jax.models.fast.hoisting import hoist
@@ -39,9 +39,10 @@ class Network(Accelerated):
         is_reduced = jnp.dtype(getattr(self.module, "dtype", None) or "float32").itemsize < 4
         return replace(self, module=self.module.clone(dtype=jnp.float32)) if is_reduced else self
 
-    def prepare(self, params: Any, like: Clip) -> Callable[[Clip], Logits]:
+    def prepare(self, params: Any, like: Clip) -> Forward:
         with kernels_transformed_ahead(_REUSE):
-            return _traced_once(hoist(lambda clip: self(params, clip[None])[0], like))
+            prepared = _traced_once(hoist(lambda clip: self(params, clip[None])[0], like))
+        return lambda clip, key: prepared(clip)
 
     def prepare_edits(self, params: Any, like: Clip, count: int) -> Editor | None:
         if getattr(self.module, "plain", False) or count > max(1, _MOST_EDITED_SHARE * len(like)):

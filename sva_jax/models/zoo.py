@@ -133,7 +133,7 @@ ZOO = {
     ),
     "ircsn_152": Port(
         IRCSN, Preprocessing(ClipSpec(), *_IMAGENET), (publishers.GLUONCV_IRCSN,),
-        "Apache-2.0; check IG-65M's terms",
+        "Apache-2.0",
         _gluoncv("ircsn_v2_resnet152_f32s2", 83.18, "82855d2c85a888e96477130253b90a4892bdc649"),
     ),
     "r3d_18": _torchvision(R3D, publishers.TORCHVISION_R3D, "r3d_18-b3b3357e", 63.2),

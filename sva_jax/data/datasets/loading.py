@@ -40,17 +40,24 @@ def stratified_sample(videos: Sequence[Video], count: int, seed: int) -> list[Vi
 
 
 def load(
-    videos: Sequence[Video], positions: Sequence[int], specs: Sequence[ClipSpec], prefetch: int
+    videos: Sequence[Video],
+    positions: Sequence[int],
+    specs: Sequence[ClipSpec],
+    prefetch: int,
+    **options: bool,
 ) -> Iterator[Loaded]:
     """These videos in order, with at most `prefetch` of them waiting in memory."""
 
     def decode(position: int) -> Loaded:
         try:
-            return Loaded(position, videos[position].sample(specs))
+            return Loaded(position, videos[position].sample(specs, **options))
         except (ValueError, OSError) as error:
             return Loaded(position, [], str(error))
 
-    options = grain.ReadOptions(
-        num_threads=min(prefetch, _MOST_THREADS), prefetch_buffer_size=prefetch
-    )
-    return iter(grain.MapDataset.source(positions).map(decode).to_iter_dataset(options))
+    return iter(ahead(grain.MapDataset.source(positions).map(decode), prefetch))
+
+
+def ahead(dataset: grain.MapDataset, count: int) -> grain.IterDataset:
+    """Threads work `count` items ahead. Grain's default of 500 clips would fill the memory."""
+    threads = min(count, _MOST_THREADS)
+    return dataset.to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=count))

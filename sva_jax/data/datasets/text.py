@@ -111,3 +111,9 @@ def read_class_names(path: Path) -> dict[int, str] | list[str]:
     if not names_in_order:
         raise ValueError(f"{path} names no class.")
     return names_in_order
+
+
+def read_class_list(path: Path) -> list[str]:
+    """Class names in the order of their numbers or, without numbers, of their lines."""
+    names = read_class_names(path)
+    return [names[number] for number in sorted(names)] if isinstance(names, dict) else names

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sva_jax.core.spec import ClipSpec
-from sva_jax.data.sampling import SampledClip, sample_frames
+from sva_jax.data.sampling import Footage, SampledClip
 from sva_jax.data.video import sample_clips
 
 VIDEO_SUFFIXES = (
@@ -24,11 +24,11 @@ class Video(NamedTuple):
     def exists(self) -> bool:
         return not isinstance(self.source, Path) or self.source.is_file()
 
-    def sample(self, specs: Sequence[ClipSpec]) -> list[SampledClip]:
+    def sample(self, specs: Sequence[ClipSpec], **options: bool) -> list[SampledClip]:
         if isinstance(self.source, Path):
-            return sample_clips(self.source, specs)
-        frames = self.source()
-        return [sample_frames(frames, spec) for spec in specs]
+            return sample_clips(self.source, specs, **options)
+        footage = Footage.of(self.source())
+        return [footage.sample(spec, **options) for spec in specs]
 
 
 def video_files(root: Path) -> list[str]:

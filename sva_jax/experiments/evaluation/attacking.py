@@ -3,100 +3,109 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from sva_jax.core import losses
 from sva_jax.core.api import sweep
 from sva_jax.core.chunks import choose_chunks
+from sva_jax.core.classifier import Classifier
 from sva_jax.core.method import Strategy
 from sva_jax.core.pixels import to_unit_range
 from sva_jax.core.result import Result
 from sva_jax.core.searches import Dense
+from sva_jax.core.sharding import local_shardings
 from sva_jax.core.sharing import family
-from sva_jax.data.datasets.loading import Loaded, seeded_bytes
+from sva_jax.data.datasets.loading import Loaded
 from sva_jax.data.sampling import SampledClip
 from sva_jax.experiments.evaluation.plan import Plan, Setting
+from sva_jax.experiments.whole_video.source import AttackedVideo, Source
 
 _MOST_CLIPS_A_DEVICE = 32
 
 
 class Answer(NamedTuple):
-    position: int  # of the video
+    loaded: Loaded
     column: int  # of the setting
     sampled: SampledClip
     result: Result  # of one clip, in NumPy
+    video: AttackedVideo | None = None  # if the whole video was attacked
 
 
 class Attacker:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.specs = list(dict.fromkeys(model.spec for model in plan.models.values() if model.spec))
-        devices = jax.local_devices()
-        fitting = min(
-            choose_chunks((_MOST_CLIPS_A_DEVICE, *s.shape), None).clips for s in self.specs
-        )
-        self.batch_size = len(devices) * (
-            plan.config.batch_size or min(fitting, _MOST_CLIPS_A_DEVICE)
-        )
-
-        mesh = Mesh(np.array(devices), ("clips",), axis_types=(AxisType.Auto,))
-        self._split = NamedSharding(mesh, PartitionSpec("clips"))
-        self._models = jax.device_put(plan.models, NamedSharding(mesh, PartitionSpec()))
-        families: dict[Hashable, list[int]] = defaultdict(list)
-        for column, setting in enumerate(plan.settings):
-            families[setting.model, family(setting.method, setting.num_frames), setting.eps].append(
-                column
+        if plan.config.attacks_whole_videos:  # which differ in size, so they cannot share a batch
+            self.batch_size, self._run = 1, self._on_whole_video
+        else:
+            fitting = min(
+                choose_chunks((_MOST_CLIPS_A_DEVICE, *spec.shape), None).clips
+                for spec in plan.specs
             )
+            per_device = plan.config.batch_size or min(fitting, _MOST_CLIPS_A_DEVICE)
+            self.batch_size, self._run = per_device * jax.local_device_count(), self._on_clips
+            everywhere, self._split = local_shardings()
+            self._models = jax.device_put(plan.models, everywhere)
+        families: dict[Hashable, list[int]] = defaultdict(list)
+        for column, (model, method, count, eps) in enumerate(plan.settings):
+            families[model, family(method, count), eps].append(column)
         self._families = list(families.values())
 
     def answers(self, batch: list[Loaded], done: np.ndarray) -> Iterator[list[Answer]]:
         """For each family of settings in turn, the answers that are not `done` yet."""
         for columns in self._families:
             if pending := [loaded for loaded in batch if not done[loaded.position, columns].all()]:
-                answers = self._run(pending, columns)
-                yield [answer for answer in answers if not done[answer.position, answer.column]]
+                answers = self._run(self.plan.settings[columns[0]].model, pending, columns)
+                yield [one for one in answers if not done[one.loaded.position, one.column]]
 
-    def _run(self, batch: list[Loaded], columns: list[int]) -> Iterator[Answer]:
-        plan, settings = self.plan, [self.plan.settings[column] for column in columns]
-        title, model = settings[0].model, self._models[settings[0].model]
-        spec = self.specs.index(model.spec)
+    def _on_clips(self, title: str, batch: list[Loaded], columns: list[int]) -> Iterator[Answer]:
         padded = [*batch, *batch[:1] * (self.batch_size - len(batch))]  # so nothing recompiles
-        positions = [loaded.position for loaded in padded]
-        clips = np.stack([loaded.clips[spec].clip for loaded in padded])
-        keys = _keys(plan.config.seed, [plan.videos[position].name for position in positions])
-        targets = [plan.target(title, position) for position in positions]
-
-        work = list(dict.fromkeys(map(self._work, settings)))
-        options = {
-            "settings": work,
-            "eps": settings[0].eps,
-            "targets": np.array(targets) if plan.config.targeted else None,
-            "loss": getattr(losses, plan.config.loss),
-        }
-        if plan.config.pixels == "float32":
+        clips: Any = np.stack([self.plan.clip_for(title, loaded).clip for loaded in padded])
+        if self.plan.config.pixels == "float32":
             clips = to_unit_range(clips)
-        clips, keys = jax.device_put((clips, keys), self._split)
-        results = jax.device_get(
-            sweep(model, clips, plan.labels[title][positions], keys, **options)
+        results = self._sweep(
+            self._models[title], jax.device_put(clips, self._split), padded, columns
         )
         for row, loaded in enumerate(batch):
-            for column, setting in zip(columns, settings, strict=True):
-                result = jax.tree.map(itemgetter((row, work.index(self._work(setting)))), results)
-                yield Answer(loaded.position, column, loaded.clips[spec], result)
+            for column, result in zip(columns, results, strict=True):
+                own = jax.tree.map(itemgetter(row), result)
+                yield Answer(loaded, column, self.plan.clip_for(title, loaded), own)
 
-    def _work(self, setting: Setting) -> tuple[Strategy, int]:
+    def _on_whole_video(
+        self, title: str, batch: list[Loaded], columns: list[int]
+    ) -> Iterator[Answer]:
+        plan, (loaded,) = self.plan, batch
+        source = Source(plan.models[title], plan.clip_for(title, loaded))
+        goal = int(plan.labels[title][loaded.position]), plan.target(title, loaded.position)
+        results = self._sweep(source.model, source.frames[None], batch, columns)
+        for column, result in zip(columns, results, strict=True):
+            video = source.attacked(jax.tree.map(itemgetter(0), result), *goal)
+            yield Answer(loaded, column, video.sampled, video.result, video)
+
+    def _sweep(
+        self, model: Classifier, clips: Any, batch: list[Loaded], columns: list[int]
+    ) -> list[Result]:
+        """The batch's result under each of these settings."""
+        plan, (title, _, _, eps) = self.plan, self.plan.settings[columns[0]]
+        positions = [loaded.position for loaded in batch]
+        works = [self._work(plan.settings[column], clips.shape[1]) for column in columns]
+        targets = [plan.target(title, position) for position in positions]
+        results = sweep(
+            model,
+            clips,
+            plan.labels[title][positions],
+            plan.keys(positions),
+            settings=(distinct := list(dict.fromkeys(works))),
+            eps=eps,
+            targets=np.array(targets) if plan.config.targeted else None,
+            loss=getattr(losses, plan.config.loss),
+        )
+        results = jax.device_get(results)
+        return [jax.tree.map(itemgetter(np.s_[:, distinct.index(work)]), results) for work in works]
+
+    def _work(self, setting: Setting, length: int) -> tuple[Strategy, int]:
         method = setting.method.in_full() if self.plan.config.looks_past_top_1 else setting.method
-        # A dense attack ignores N, so one serves them all.
-        return method, 1 if isinstance(
-            getattr(method, "search", None), Dense
-        ) else setting.num_frames
-
-
-def _keys(seed: int, names: list[str]) -> jax.Array:
-    """Each video's key depends on its name, and so not on the batch, the order or the host."""
-    words = np.array([np.frombuffer(seeded_bytes(seed, name)[:8], "<u4") for name in names])
-    return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
+        is_dense = isinstance(getattr(method, "search", None), Dense)  # then one N serves them all
+        return method, 1 if is_dense else min(setting.num_frames, length)

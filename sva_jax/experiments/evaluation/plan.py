@@ -1,31 +1,28 @@
 """A config resolved into models, videos, labels and the grid of settings."""
 
-import dataclasses
-import hashlib
 import itertools
-import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from sva_jax import __version__
 from sva_jax.core.checks import check_count, check_eps
 from sva_jax.core.classifier import Classifier
+from sva_jax.core.defences import Defence, defend
 from sva_jax.core.method import Strategy
 from sva_jax.core.names import method_name
+from sva_jax.core.spec import ClipSpec
 from sva_jax.data.datasets.labels import match_classes, read_mapping
-from sva_jax.data.datasets.loading import seeded_bytes, stratified_sample
-from sva_jax.data.datasets.text import read_class_names
+from sva_jax.data.datasets.loading import Loaded, seeded_bytes, stratified_sample
 from sva_jax.data.datasets.videos import Video
-from sva_jax.experiments.evaluation.config import Config, ModelConfig
+from sva_jax.data.sampling import SampledClip
+from sva_jax.experiments.evaluation.config import Config
 from sva_jax.experiments.evaluation.store import FORMAT_VERSION, SettingKey
-from sva_jax.models.loading import load_model
-from sva_jax.models.zoo import AUTHORS
+from sva_jax.experiments.resuming import describe_model, describe_videos, environment
+from sva_jax.models.loading import name_of
 
 
 class Setting(NamedTuple):
@@ -49,6 +46,19 @@ class Plan:
     unmatched: dict[str, int]  # the classes that are left out, and their numbers of videos
     missing: list[str]  # listed videos that a limited run could not draw from
 
+    @property
+    def specs(self) -> list[ClipSpec]:
+        return list(dict.fromkeys(model.spec for model in self.models.values() if model.spec))
+
+    def clip_for(self, title: str, loaded: Loaded) -> SampledClip:
+        return loaded.clips[self.specs.index(self.models[title].spec)]  # type: ignore[arg-type]
+
+    def keys(self, positions: list[int]) -> jax.Array:
+        """Each video's key depends on its name, and so not on the batch, the order or the host."""
+        digests = (seeded_bytes(self.config.seed, self.videos[p].name) for p in positions)
+        words = np.array([np.frombuffer(digest[:8], "<u4") for digest in digests])
+        return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
+
     def target(self, title: str, position: int) -> int | None:
         """In a targeted run, a wrong class that depends only on the seed and the video's name."""
         if not self.config.targeted:
@@ -60,30 +70,24 @@ class Plan:
     def manifest(self) -> dict[str, Any]:
         """The contents of run.json. Two runs may share records only if `experiment` is equal."""
         config = self.config
-        labelled = [
-            [video.name for video in self.videos],
-            *(x.tolist() for x in self.labels.values()),
-        ]
+        labels = (numbers.tolist() for numbers in self.labels.values())
         return {
             "version": FORMAT_VERSION,
             "experiment": {
                 "models": {title: _describe(model) for title, model in self.models.items()},
                 "methods": [method.to_dict() for method in config.methods],
                 **config.model_dump(exclude={"data", "models", "methods", "limit", "batch_size"}),
-                "videos and labels": hashlib.sha256(json.dumps(labelled).encode()).hexdigest(),
+                "whole_video": config.attacks_whole_videos,
+                "videos and labels": describe_videos(self.videos, *labels),
             },
             "dataset": config.data.title,
             "config": config.model_dump(mode="json"),
-            "versions": {
-                "sva_jax": __version__,
-                **{n: version(n) for n in ("jax", "jaxlib", "flax", "av")},
-            },
-            "device": jax.local_devices()[0].device_kind,
+            **environment(),
             "hosts": jax.process_count(),
             "settings": [setting.key._asdict() for setting in self.settings],
             "unmatched_classes": self.unmatched,
             "missing_before_sampling": self.missing,
-            "videos": labelled[0],
+            "videos": [video.name for video in self.videos],
         }
 
 
@@ -91,12 +95,7 @@ def make_plan(config: Config, classifiers: Mapping[str, Classifier]) -> Plan:
     for eps in config.eps:
         check_eps(eps, np.dtype(config.pixels))
     videos = config.data.videos()
-    models = {
-        entry.title or entry.name: _load(entry, config, classifiers) for entry in config.models
-    }
-    if len(models) < len(config.models):
-        raise ValueError("Two models have the same name. Give each its own title.")
-
+    models = _load(config, classifiers)
     matches = _match(config, videos, models)
     matched = set.intersection(*map(set, matches.values()))
     unmatched = Counter(str(video.label) for video in videos if video.label not in matched)
@@ -109,33 +108,35 @@ def make_plan(config: Config, classifiers: Mapping[str, Classifier]) -> Plan:
     labels = {
         title: np.array([of[video.label] for video in videos]) for title, of in matches.items()
     }
-    grid = itertools.product(models, config.methods, config.frames, config.eps)
+    attacked = itertools.compress(models, [entry.attack for entry in config.models])
+    grid = itertools.product(attacked, config.methods, config.frames, config.eps)
     settings = list(itertools.starmap(Setting, grid))
     return Plan(config, models, videos, labels, settings, dict(unmatched), missing)
 
 
-def _load(entry: ModelConfig, config: Config, classifiers: Mapping[str, Classifier]) -> Classifier:
-    names = None if entry.classes is None else read_class_names(entry.classes)
-    if isinstance(names, dict):
-        names = [names[number] for number in sorted(names)]
-    if entry.name not in classifiers:
-        options: Any = {"class_names": names, "dtype": config.dtype, "protocol": config.protocol}
-        model = load_model(entry.name, entry.weights, **options)
-    else:
-        model = classifiers[entry.name]
-        spec = AUTHORS.spec if config.protocol == "authors" else model.spec
-        class_names = tuple(names) if names else model.class_names
-        model = dataclasses.replace(model, spec=spec, class_names=class_names)
-    if model.spec is None or model.class_names is None:
-        raise ValueError(f"To read a dataset, the model {entry.name!r} needs spec and class_names.")
-    try:
-        model = dataclasses.replace(
-            model, spec=(spec := dataclasses.replace(model.spec, **entry.spec))
-        )
-    except TypeError as error:
-        raise ValueError(f"The spec of the model {entry.name!r} is wrong: {error}.") from None
-    check_count("frames", max(config.frames), 1, spec.num_frames)
-    return model
+def _load(config: Config, classifiers: Mapping[str, Classifier]) -> dict[str, Classifier]:
+    models = {}
+    for entry in config.models:
+        model = entry.load(classifiers, dtype=config.dtype, protocol=config.protocol)
+        title = entry.name or name_of(model)
+        if entry.defence:
+            model, title = defend(model, entry.defence), f"{title} + {entry.defence}"
+        if (title := entry.title or title) in models:
+            raise ValueError("Two models have the same name. Give each its own title.")
+        if entry.attack:
+            check_count("frames", max(config.frames), 1, model.spec.num_frames)  # type: ignore[union-attr]
+        models[title] = model
+    specs = {model.spec for model in models.values()}
+    if config.transfer and not config.attacks_whole_videos and len(specs) > 1:
+        raise ValueError("These models take different clips, so transfer needs whole_video.")
+    return models
+
+
+def _describe(model: Classifier) -> dict[str, Any]:
+    defence = getattr(model.apply_fn, "defence", None)
+    return describe_model(model) | (
+        {"defence": defence.to_dict()} if isinstance(defence, Defence) else {}
+    )
 
 
 def _match(config: Config, videos: list[Video], models: dict[str, Classifier]) -> dict[str, dict]:
@@ -152,12 +153,3 @@ def _match(config: Config, videos: list[Video], models: dict[str, Classifier]) -
                 'unmatched = "skip" to evaluate the matching classes alone.'
             )
     return matches
-
-
-def _describe(model: Classifier) -> dict[str, Any]:
-    weights = hashlib.sha256()
-    for leaf in jax.tree.leaves(model):
-        weights.update(np.asarray(leaf).tobytes())
-    assert model.spec is not None and model.class_names is not None
-    spec = dataclasses.asdict(model.spec)
-    return {"weights_sha256": weights.hexdigest(), "classes": len(model.class_names), "spec": spec}

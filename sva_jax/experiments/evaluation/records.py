@@ -14,7 +14,7 @@ def outcome(
 ) -> dict[str, Any]:
     """`result` is that of one clip, in NumPy."""
     frames = np.asarray(result.frames)[result.frames >= 0]
-    clean, attacked = sampled.clip[frames], result.adversarial[frames].astype(np.float64)
+    clean, attacked = sampled.clip[result.mask], result.adversarial[result.mask].astype(np.float64)
     if result.adversarial.dtype != np.uint8:
         clean, attacked = to_unit_range(clean) * np.float64(LEVELS), attacked * LEVELS
     change = np.abs(attacked - clean)  # in levels
@@ -38,14 +38,18 @@ def outcome(
     }
 
 
+def rank_of(label: int, logits: np.ndarray) -> int:
+    return np.argsort(-logits, kind="stable").tolist().index(label) + 1
+
+
 def _prediction(
     prefix: str, logits: np.ndarray, label: int, names: tuple[str, ...]
 ) -> dict[str, Any]:
-    ranking = np.argsort(-logits, kind="stable").tolist()
+    best = int(np.argsort(-logits, kind="stable")[0])
     margin = float(logits[label] - np.delete(logits, label).max())
     return {
-        f"{prefix}_prediction": ranking[0],
-        f"{prefix}_class": names[ranking[0]],
-        f"{prefix}_rank": ranking.index(label) + 1,
+        f"{prefix}_prediction": best,
+        f"{prefix}_class": names[best],
+        f"{prefix}_rank": rank_of(label, logits),
         f"{prefix}_margin": margin if np.isfinite(margin) else None,
     }

@@ -13,10 +13,12 @@ import numpy as np
 
 from sva_jax.core.classifier import Classifier
 from sva_jax.data.datasets.loading import Loaded, load
-from sva_jax.data.video import write_clip
+from sva_jax.data.sampling import Footage
+from sva_jax.data.video import write_footage
 from sva_jax.experiments.evaluation import hosts
 from sva_jax.experiments.evaluation.attacking import Answer, Attacker
 from sva_jax.experiments.evaluation.config import load_config
+from sva_jax.experiments.evaluation.judging import Judges
 from sva_jax.experiments.evaluation.model_checks import check_model
 from sva_jax.experiments.evaluation.plan import Plan, make_plan
 from sva_jax.experiments.evaluation.records import outcome
@@ -66,15 +68,19 @@ def evaluate(
         share = hosts.own_share(order[~done[order].all(axis=1)])
         total, finished = int((~done[share]).sum()), 0
         on_progress(finished, total)
-        loaded = load(plan.videos, share, attacker.specs, prefetch=attacker.batch_size + 1)
+        whole = plan.config.attacks_whole_videos
+        loaded = load(plan.videos, share, plan.specs, attacker.batch_size + 1, keep_pictures=whole)
         readable = _without_faults(loaded, plan, store, on_warning)
         accuracy = _EarlyAccuracy(plan, on_warning)
         while batch := list(itertools.islice(readable, attacker.batch_size)):
             if not finished:
                 for title, model in plan.models.items():
-                    check_model(title, model, batch[0].clips[attacker.specs.index(model.spec)].clip)  # type: ignore[arg-type]
+                    check_model(title, model, plan.clip_for(title, batch[0]).clip)
+            judges = Judges(plan)
             for answers in attacker.answers(batch, done):
-                records = [_record(answer, plan, store.folder) for answer in answers]
+                records = [
+                    _record(one, plan, store.folder) | judges.verdicts(one) for one in answers
+                ]
                 store.append("records", records)
                 accuracy.watch(records)
                 finished += len(records)
@@ -111,19 +117,21 @@ def _without_faults(
 
 
 def _record(answer: Answer, plan: Plan, folder: Path) -> Record:
-    video, key = plan.videos[answer.position], plan.settings[answer.column].key
-    label, names = int(plan.labels[key.model][answer.position]), plan.models[key.model].class_names
+    position = answer.loaded.position
+    video, key = plan.videos[position], plan.settings[answer.column].key
+    label, names = int(plan.labels[key.model][position]), plan.models[key.model].class_names
     record = {
         "video": video.name,
         **key._asdict(),
         **outcome(answer.result, answer.sampled, label, names or ()),
     }
-    if (target := plan.target(key.model, answer.position)) is not None:
+    if (target := plan.target(key.model, position)) is not None:
         record["target"] = target
     if plan.config.save_clips:  # before its record, so that a record always has its clip
         setting = f"{key.model}-{key.method}-N{key.num_frames}-eps{key.eps * 255:g}"
         record["clip"] = f"clips/{_file_name(setting)}/{_file_name(video.name)}.mkv"
-        write_clip(folder / record["clip"], answer.result.adversarial)
+        footage = answer.video.footage if answer.video else Footage.of(answer.result.adversarial)  # type: ignore[arg-type]
+        write_footage(folder / record["clip"], footage)
     return record
 
 

@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
-
-from sva_jax.files import staged
+from sva_jax.experiments import resuming
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
 # What an experiment means when it leaves these keys out.
 _IMPLIED = {"pixels": "uint8", "top5": True, "targeted": False}
+_IMPLIED |= {"whole_video": False, "crf": [], "transfer": False}
 
 Record = dict[str, Any]
 
@@ -37,12 +36,7 @@ def host_file(kind: str, host: int) -> str:
 
 
 def read_manifest(folder: Path) -> Record:
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise FileNotFoundError(f"{folder} has no {MANIFEST}, so it is not from sva evaluate.")
-    manifest = _parse(path.read_bytes(), str(path))
-    if "experiment" not in manifest:
-        raise ValueError(f"{path} is not from sva evaluate.")
+    manifest = resuming.read_manifest(folder / MANIFEST, FORMAT_VERSION)
     return {**manifest, "experiment": _IMPLIED | manifest["experiment"]}
 
 
@@ -52,7 +46,7 @@ def read_entries(folder: Path, kind: str) -> Iterator[Record]:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 if line.endswith(b"\n") and line.strip():
-                    yield _parse(line, f"{path}, line {number},")
+                    yield resuming.parse_versioned(line, f"{path}, line {number},", FORMAT_VERSION)
 
 
 def read_records(folder: Path, manifest: Record) -> Iterator[tuple[tuple[int, int], Record]]:
@@ -64,17 +58,6 @@ def read_records(folder: Path, manifest: Record) -> Iterator[tuple[tuple[int, in
         if video not in rows or key not in columns:
             raise ValueError(f"{folder} has a record from another run, for {video}.")
         yield (rows[video], columns[key]), record
-
-
-def _parse(text: bytes, place: str) -> Record:
-    try:
-        entry = json.loads(text)
-        is_newer = entry["version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError):
-        raise ValueError(f"{place} is damaged, or is not from sva evaluate.") from None
-    if is_newer:
-        raise ValueError(f"{place} has format version {entry['version']}, so upgrade sva_jax.")
-    return entry
 
 
 class Store:
@@ -109,28 +92,12 @@ def _drop_unfinished_line(file: Any) -> None:
 
 @contextmanager
 def open_store(folder: Path, manifest: Record, host: int) -> Iterator[Store]:
-    """Starts a run, or resumes the same one. The lock ends with this process, however it ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / f".lock-{host:03}").acquire(blocking=False)
-    except filelock.Timeout:
-        raise BlockingIOError(f"Another run is writing to {folder} right now.") from None
-    with lock:
-        if any(folder.glob("records*.jsonl")):
-            _check_same(folder, json.loads(json.dumps(manifest["experiment"])))
-        else:
-            # A run that never began may be replaced, but a stranger's file may not.
-            if (folder / MANIFEST).exists():
-                read_manifest(folder)
-            with staged(folder / MANIFEST) as draft:
-                draft.write_text(json.dumps(manifest, indent=1) + "\n")
+    """Starts a run, or resumes the same one."""
+
+    def has_begun() -> bool:
+        return any(folder.glob("records*.jsonl"))
+
+    with resuming.claimed(
+        folder / MANIFEST, manifest, has_begun=has_begun, implied=_IMPLIED, host=host
+    ):
         yield Store(folder, host)
-
-
-def _check_same(folder: Path, experiment: Record) -> None:
-    earlier = read_manifest(folder)["experiment"]
-    if different := [name for name, value in earlier.items() if experiment.get(name) != value]:
-        raise FileExistsError(
-            f"{folder} holds a run with other {', '.join(different)} (see its {MANIFEST}). "
-            "Choose another --out."
-        )

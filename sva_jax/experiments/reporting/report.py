@@ -1,12 +1,14 @@
 """`write_report`: every format of the report, from one or more runs' folders."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
 from sva_jax.experiments.reporting import tables
+from sva_jax.experiments.reporting.exhibits import Figures, exhibits
 from sva_jax.experiments.reporting.plots import accuracy_plot, positions_plot
 from sva_jax.experiments.reporting.summary import RunSummary, summarise
 from sva_jax.files import PathLike, staged
@@ -15,7 +17,7 @@ _TITLE = "Search-and-Attack report"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2126; background: #fff; max-width: 80rem;
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
-.wide { overflow-x: auto; margin-top: 1.5rem; }
+.wide { overflow-x: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal; }
 th, td { padding: .25rem .6rem; text-align: right; }
 th { vertical-align: bottom; border-bottom: 2px solid; }
@@ -38,16 +40,11 @@ def write_report(*folders: PathLike, out: PathLike | None = None) -> list[RunSum
     """Writes report.html, .md, .csv and .tex and the plots, by default in <first folder>/report."""
     runs = summarise([Path(folder) for folder in folders])
     plots = [_plots(run, f"-{n}" if len(runs) > 1 else "") for n, run in enumerate(runs, 1)]
-    rows = [
-        {"dataset": run.title, **tables.figures(*item)}
-        for run in runs
-        for item in run.tallies.items()
-    ]
     left_out = [(run.title, *entry) for run in runs for entry in run.left_out]
     texts = {
         "report.html": _html(runs, plots),
         "report.md": _markdown(runs, plots),
-        "report.csv": tables.csv_text([*map(list, rows[:1]), *([*row.values()] for row in rows)]),
+        **_csv_files(runs),
         "report.tex": _latex(runs),
         "left_out.csv": tables.csv_text([("dataset", "video", "reason"), *left_out]),
     }
@@ -85,21 +82,34 @@ def _provenance(run: RunSummary) -> str:
     return "; ".join([*facts, *map(" ".join, run.manifest["versions"].items())])
 
 
+def _csv_files(runs: list[RunSummary]) -> dict[str, str]:
+    files: dict[str, list[Figures]] = defaultdict(list)
+    for run in runs:
+        for exhibit in exhibits(run):
+            files[f"{exhibit.name}.csv"] += [{"dataset": run.title, **r} for r in exhibit.figures]
+    return {
+        name: tables.csv_text([*map(list, rows[:1]), *([*row.values()] for row in rows)])
+        for name, rows in files.items()
+    }
+
+
 def _markdown(runs: list[RunSummary], plots: list[list[_Plot]]) -> str:
     text, blocks = tables.markdown_text, [f"# {_TITLE}"]
     for run, own in zip(runs, plots, strict=True):
         blocks += [f"## {text(run.title)}", *(f"**Warning.** {text(w)}" for w in run.warnings)]
-        blocks += [tables.markdown_table(tables.results_table(run))]
+        for exhibit in exhibits(run):
+            blocks += [f"### {exhibit.title}", tables.markdown_table(exhibit.table), exhibit.legend]
         blocks += ["\n".join(f"- {text(note)}" for note in [*run.notes, _provenance(run)])]
         blocks += [f"![{plot.description}]({plot.file_name})" for plot in own]
-    return "\n\n".join([*blocks, tables.LEGEND]) + "\n"
+    return "\n\n".join(blocks) + "\n"
 
 
 def _latex(runs: list[RunSummary]) -> str:
     blocks = [r"% Needs \usepackage{booktabs,graphicx}"]
     for run in runs:
-        caption = " ".join([f"{run.title}.", *run.warnings, tables.LEGEND])
-        blocks.append(tables.latex_table(tables.results_table(run), caption))
+        for exhibit in exhibits(run):
+            caption = " ".join([f"{exhibit.title}: {run.title}.", *run.warnings, exhibit.legend])
+            blocks.append(tables.latex_table(exhibit.table, caption))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -116,8 +126,9 @@ def _html(runs: list[RunSummary], plots: list[list[_Plot]]) -> str:
         for plot in own:
             data = base64.b64encode(plot.content).decode()
             blocks += [f'<img alt="{plot.description}" src="data:image/png;base64,{data}">']
-        blocks += [f'<div class="wide">{tables.html_table(tables.results_table(run))}</div>']
-        blocks += [
-            f'<p class="small">{escape(text)}</p>' for text in (tables.LEGEND, _provenance(run))
-        ]
+        for exhibit in exhibits(run):
+            blocks += [f"<h3>{exhibit.title}</h3>"]
+            blocks += [f'<div class="wide">{tables.html_table(exhibit.table)}</div>']
+            blocks += [f'<p class="small">{escape(exhibit.legend)}</p>']
+        blocks += [f'<p class="small">{escape(_provenance(run))}</p>']
     return "\n".join([*blocks, "</html>\n"])

@@ -30,25 +30,35 @@ class Tally:
     sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     largest_change: float = 0
     positions: Counter[int] = field(default_factory=Counter)
+    compressed: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    transfer: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
     def add(self, record: Record) -> None:
         is_ok = record["status"] == Status.OK
-        worst_rank = max(record["clean_rank"], record["adversarial_rank"])
-        facts = {
-            "clips": True,
-            "flagged": not is_ok,
-            "clean_top1": record["clean_rank"] == 1,
-            "clean_top5": record["clean_rank"] <= 5,
-            "attacked_top1": is_ok and worst_rank == 1,
-            "attacked_top5": is_ok and worst_rank <= 5,
-            "fooled": record["clean_rank"] == 1 and record["success"],
-            "changed": record["psnr"] is not None,
-        }
-        self.counts.update(fact for fact, holds in facts.items() if holds)
+        self.counts.update(_facts(record, is_ok), changed=int(record["psnr"] is not None))
         for name in ("mean_change", "psnr", "cost"):
             self.sums[name] += record[name] or 0
         self.largest_change = max(self.largest_change, record["largest_change"])
         self.positions.update(record["frames"])
+        for verdict in record.get("compressed", ()):
+            self.compressed[verdict["crf"]].update(_facts(verdict, is_ok))
+        for verdict in record.get("transfer", ()):
+            self.transfer[verdict["model"]].update(_facts(verdict, is_ok))
+
+
+def _facts(verdict: Record, is_ok: bool) -> list[str]:
+    """What holds of one clip before and after an attack."""
+    before, worst = verdict["clean_rank"], max(verdict["clean_rank"], verdict["adversarial_rank"])
+    facts = {
+        "clips": True,
+        "flagged": not is_ok,
+        "clean_top1": before == 1,
+        "clean_top5": before <= 5,
+        "attacked_top1": is_ok and worst == 1,
+        "attacked_top5": is_ok and worst <= 5,
+        "fooled": before == 1 and verdict["success"],
+    }
+    return [fact for fact, holds in facts.items() if holds]
 
 
 @dataclass
@@ -134,6 +144,8 @@ def _notes(
     notes = [f"Videos evaluated: {evaluated}."]
     if manifest["experiment"]["targeted"]:
         notes.append("Targeted: a clip is fooled only if it reaches a wrong class drawn at random.")
+    if manifest["experiment"]["whole_video"]:
+        notes.append("Whole videos were attacked. N counts their frames; changes are the clips'.")
     if short:
         notes.append(f"Evaluated, but shorter than the model expects: {_some(short)}.")
     for reason in ("missing", "broken"):

@@ -37,14 +37,20 @@ def load_weights(name: str | None, source: PathLike | None) -> Weights:
     return fit(content, path)
 
 
-def cached_file(architecture: str, label: str) -> Path:
+def is_at_hand(architecture: str, variant: str) -> bool:
+    """Whether a published variant loads without a download."""
+    ships = isinstance(ZOO[architecture].variants[variant].files, Path)
+    return ships or _cached_file(architecture, variant).is_file()
+
+
+def _cached_file(architecture: str, label: str) -> Path:
     return cache_folder() / "weights" / f"{model_name(architecture)}-{label}.safetensors"
 
 
 def _from_publisher(architecture: str, variant: str, files: tuple[Download, ...]) -> Weights:
     import filelock
 
-    kept = cached_file(architecture, variant)
+    kept = _cached_file(architecture, variant)
     if weights := _from_cache(kept):
         return weights
     downloads = kept.with_suffix(".download")
@@ -65,7 +71,7 @@ def _from_publisher(architecture: str, variant: str, files: tuple[Download, ...]
 def _from_foreign(architectures: list[str], path: Path) -> Weights:
     files = [path, tensor_bundle.data_file(path)] if path.suffix == ".index" else [path]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    kept = cached_file(architectures[0], digest[:32])
+    kept = _cached_file(architectures[0], digest[:32])
     weights = _from_cache(kept)
     if not weights or weights.architecture not in architectures:
         weights = convert(architectures, path, read_foreign(path))

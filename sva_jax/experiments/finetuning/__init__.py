@@ -1,0 +1,1 @@
+"""Training a ported network on a dataset."""

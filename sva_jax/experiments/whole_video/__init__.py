@@ -1,0 +1,1 @@
+"""Attacking a video itself, through frame sampling, resize and crop."""
