@@ -7,12 +7,11 @@ import jax
 import torch
 
 import sva_jax as sva
+from benchmarks.tables import Row
 from benchmarks.timing import Runner, race
 from benchmarks.torch_attacks import EPS, STEPS, Attacker
 from benchmarks.torch_forms import DEVICE, finished, forms, to_torch
 from benchmarks.workload import Workload, relative_error, seeded_model
-
-Row = dict[str, Any]
 
 # Forward passes agree to rounding. A gradient also feels each ReLU that the rounding flips.
 _TOLERANCE = (
@@ -43,11 +42,11 @@ def _our_pass(load: Workload, work: str, model: sva.Classifier) -> Runner:
     return Runner(partial(sva.mog_scores, model, load.clips, load.labels))
 
 
-def _row(load: Workload, work: str, ours: Row, theirs: Row, form: str, **more: Any) -> Row:
+def race_row(load: Workload, work: str, ours: Row, theirs: Row, form: str, **more: Any) -> Row:
     return {"load": str(load), "work": work, "ours": ours, "torch": theirs, "form": form, **more}
 
 
-def _check(what: str, actual: Any, expected: Any, tolerance: float) -> float:
+def checked_error(what: str, actual: Any, expected: Any, tolerance: float) -> float:
     if not (error := relative_error(actual, expected)) < tolerance:
         raise AssertionError(f"{what}: the two sides differ by {error:.1e}, past {tolerance:.0e}.")
     return error
@@ -61,8 +60,8 @@ def passes(load: Workload, rounds: int, candidates: dict[str, list[str]]) -> lis
         runners |= {form: _torch_pass(load, work, form) for form in names}
         times = race(runners, rounds)
         best = min(names, key=lambda form: times[form]["median"])
-        error = _check(work, runners["ours"].answer, runners[best].answer, _TOLERANCE[work])
-        rows.append(_row(load, work, times["ours"], times[best], best, error=error, all=times))
+        error = checked_error(work, runners["ours"].answer, runners[best].answer, _TOLERANCE[work])
+        rows.append(race_row(load, work, times["ours"], times[best], best, error=error, all=times))
     return rows
 
 
@@ -73,7 +72,7 @@ def mog_pgd(load: Workload, rounds: int, best: tuple[str, str]) -> list[Row]:
         "torch": Runner(finished(lambda: attacker.mog_pgd(clips, 8)), first_call=0),
     }
     times = race(runners, rounds)
-    return [_row(load, "mog+pgd, N = 8", times["ours"], times["torch"], " + ".join(best))]
+    return [race_row(load, "mog+pgd, N = 8", times["ours"], times["torch"], " + ".join(best))]
 
 
 def search(
@@ -101,7 +100,7 @@ def search(
     if attack == "fgsm":  # PGD's random starts differ, so `agreement` checks it instead
         scores = pieces["torch"]["trials"].answer[: load.length]
         our_scores = ours.answer.scores[0, : len(scores)]
-        row["error"] = _check(method, our_scores, scores, _TOLERANCE["gradient"])
+        row["error"] = checked_error(method, our_scores, scores, _TOLERANCE["gradient"])
     return [row]
 
 
@@ -140,7 +139,7 @@ def agreement(load: Workload) -> list[Row]:
             frames, logits = attacker.greedy_fri(to_torch(load.clips), 2, name)
             if frames != ours.frames[0].tolist():
                 raise AssertionError(f"PyTorch {side} chose frames {frames}, we {ours.frames[0]}.")
-            error = _check(name, ours.logits, logits.cpu().numpy(), 1e-3)
+            error = checked_error(name, ours.logits, logits.cpu().numpy(), 1e-3)
             rows.append(
                 {
                     "load": str(load),
@@ -163,7 +162,7 @@ def dense_pgd(load: Workload, rounds: int) -> list[Row]:
     ours = Runner(lambda: load.attack("dense+pgd", 1).logits)
     theirs = Runner(finished(lambda: pgd(target, clips, labels, epsilons=EPS)[2]), first_call=0)
     times = race({"ours": ours, "torch": theirs}, rounds)
-    return [_row(load, "dense+pgd", times["ours"], times["torch"], "Foolbox, channels-last")]
+    return [race_row(load, "dense+pgd", times["ours"], times["torch"], "Foolbox, channels-last")]
 
 
 def bfloat16(load: Workload, rounds: int) -> list[Row]:

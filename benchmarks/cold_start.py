@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 import sva_jax as sva
+from benchmarks.tables import Row
 from benchmarks.timing import PeakMemory
 from benchmarks.workload import seeded_model
-
-Row = dict[str, Any]
 
 _SECONDS_TO_PEAK = 20  # XLA allocates once, and the first trial attacks touch all of it
 

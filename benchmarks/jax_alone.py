@@ -2,16 +2,14 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import sva_jax as sva
+from benchmarks.tables import Row
 from benchmarks.timing import Runner, race
 from benchmarks.workload import Workload, seeded_model
-
-Row = dict[str, Any]
 
 
 def gains(load: Workload, rounds: int) -> list[Row]:

@@ -21,11 +21,12 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch share
 import jax
 
 from benchmarks import jax_alone
-from benchmarks.tables import markdown
-from benchmarks.workload import CROPS, Workload
+from benchmarks.tables import Row, markdown
+from benchmarks.workload import CROPS, FURTHER_CROPS, Workload
 from sva_jax.files import staged
+from sva_jax.models.zoo import ZOO
 
-Rows = list[dict[str, Any]]
+Rows = list[Row]
 Case = tuple[str, Callable[[], Rows]]
 
 _HAS_TORCH = all(map(find_spec, ["torch", "torchvision"]))
@@ -82,6 +83,22 @@ def cases_with_torch(
         f"bfloat16/{name}",
         partial(races.bfloat16, Workload(name, 4, side // 7) if on_cpu else main, rounds),
     )
+
+
+def cases_of_every_model(options: argparse.Namespace) -> Iterator[Case]:
+    """Against the publishers' own classes, of which GluonCV's are installed apart."""
+    from benchmarks import against_torch as races
+    from benchmarks import training
+
+    forms = ["eager", "channels-last"]
+    for name, side in (CROPS | FURTHER_CROPS).items():
+        if "gluoncv" in ZOO[name].variants and not find_spec("gluoncv"):
+            continue
+        if name in FURTHER_CROPS:
+            load = Workload(name, 32, side, options.batch)
+            yield f"models/{name}", partial(races.passes, load, options.rounds, {"gradient": forms})
+        load = Workload(name, 32, 112, max(2, options.batch))  # the authors train at this size
+        yield f"training/{name}", partial(training.step, load, options.rounds)
 
 
 def _batching_pays(name: str, done: dict[str, Rows]) -> bool:
@@ -151,6 +168,7 @@ def main() -> None:
             parser.error(f"{saved} is from another machine, version or mode. Choose another --out.")
     done = results["cases"]
     groups = [cases_with_torch(name, options, done) for name in CROPS if _HAS_TORCH]
+    groups += [cases_of_every_model(options)] if _HAS_TORCH and not options.quick else []
     groups += [cases_without_torch(name, options) for name in CROPS]
     for case, measure in (case for group in groups for case in group):
         if case not in done and any(re.search(pattern, case) for pattern in options.only):

@@ -62,6 +62,8 @@ TABLES: dict[str, tuple[str, dict[str, Callable[[Row], Any]]]] = {
         },
     ),
     "shapes": ("Other shapes", _RACE),
+    "models": ("The other models, against their publishers' classes", _RACE),
+    "training": ("A step of fine-tuning", _RACE),
     "agreement": (
         "Whole searches agree",
         {

@@ -1,7 +1,6 @@
 """Our weights in PyTorch's networks, in each form that might be the fastest."""
 
 import copy
-import itertools
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -39,21 +38,32 @@ def eager_network(name: str, model: sva.Classifier) -> nn.Module:
 def forms(name: str, model: sva.Classifier) -> dict[str, Network]:
     """All but "eager" have BatchNorm folded into the convolutions and channels last."""
     eager = eager_network(name, model)
-    folded = copy.deepcopy(eager)
-    for parent in list(folded.modules()):
-        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(
-            list(parent.named_children())
-        ):
-            if isinstance(conv, nn.Conv3d) and isinstance(norm, nn.BatchNorm3d):
-                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
-                setattr(parent, norm_name, nn.Identity())
-    folded.requires_grad_(False).to(memory_format=torch.channels_last_3d)
+    folded = _with_batch_norm_folded(eager).to(memory_format=torch.channels_last_3d)
     return {
         "eager": lambda clips: eager(clips.contiguous()),
         "channels-last": folded,
         "compiled": torch.compile(folded, dynamic=False, options={"freezing": True}),
         "bfloat16": copy.deepcopy(folded).to(torch.bfloat16),
     }
+
+
+def _with_batch_norm_folded(network: nn.Module) -> nn.Module:
+    """A trial run shows which convolution feeds each BatchNorm. Their order in a class does not."""
+    network, replacements = copy.deepcopy(network), {}
+
+    def watch(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if isinstance(module, nn.Conv3d):
+            output.made_by = module
+        elif isinstance(module, nn.BatchNorm3d):
+            conv = inputs[0].made_by
+            replacements.update({conv: fuse_conv_bn_eval(conv, module), module: nn.Identity()})
+
+    with nn.modules.module.register_module_forward_hook(watch):
+        network(torch.zeros(1, 3, 32, 32, 32, device=DEVICE))
+    for path, module in list(network.named_modules(remove_duplicate=False)):
+        if module in replacements:
+            network.set_submodule(path, replacements[module])
+    return network.requires_grad_(False)
 
 
 def to_torch(clips: Any) -> Tensor:

@@ -11,6 +11,9 @@ import numpy as np
 import sva_jax as sva
 
 CROPS = {"r3d_18": 112, "i3d": 224}
+FURTHER_CROPS = {"r2plus1d_18": 112} | dict.fromkeys(
+    ["i3d_r50", "slowfast_r50", "slowfast_r101", "ircsn_152"], 224
+)
 
 
 @cache

@@ -86,5 +86,5 @@ class Ascent(NamedTuple):
         return lax.while_loop(goes_on, advance, (self, Usage().total()))
 
 
-def choose(condition: Array, if_true: TreeT, if_false: TreeT) -> TreeT:
+def choose(condition: Array | bool, if_true: TreeT, if_false: TreeT) -> TreeT:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -24,11 +24,11 @@ _CONTINUE, _TRY_FRAME, _TRY_RIVAL = range(3)
 
 
 class _Turn(NamedTuple):
-    """A row of the schedule."""
+    """A row of the schedule or, as arrays, its columns."""
 
-    action: int
-    passes: int
-    rank: int = 0  # of the frame, from the weakest chosen one on, or of the wrong class
+    action: Array | int
+    passes: Array | int
+    rank: Array | int = 0  # of the frame, from the weakest chosen one on, or of the wrong class
 
 
 class _Leader(NamedTuple):
@@ -78,8 +78,8 @@ class Auto(Strategy):
         budget = jnp.where(problem.eps > 0, self.effort - 1, 0)  # the clean pass is the first
         region_of = problem.regions(width)
 
-        def challenge(turn: _Turn, leader: _Leader) -> tuple[Region, Ascent]:
-            """The leader's region and ascent, or a fresh ascent with one thing changed."""
+        def challenge(turn: _Turn, leader: _Leader) -> tuple[Region, Ascent, Array]:
+            """The leader's region, ascent and rival, or a fresh ascent with one thing changed."""
             frames, rival = leader.ascent.best.frames, leader.rival
             swapped = frames.at[count - 1].set(ranked_frames[count - 1 + turn.rank])
             frames = jnp.where(turn.action == _TRY_FRAME, swapped, frames)
@@ -90,7 +90,7 @@ class Auto(Strategy):
             fresh = choose(
                 turn.action == _TRY_FRAME, fresh.step(region, region.clean_pass()), fresh
             )
-            return region, choose(turn.action == _CONTINUE, leader.ascent, fresh)
+            return region, choose(turn.action == _CONTINUE, leader.ascent, fresh), rival
 
         def take_turn(state: tuple[Array, _Leader, Iterate, Usage]) -> tuple:
             index, leader, best, usage = state
@@ -99,11 +99,11 @@ class Auto(Strategy):
             lacks_frame = (turn.action == _TRY_FRAME) & (count + turn.rank > problem.length)
             is_skipped = is_trial & (index > 0) & (best.fools | lacks_frame)
             passes = jnp.where(is_skipped, 0, jnp.minimum(turn.passes, budget - usage.gradient))
-            region, ascent = challenge(turn, leader)
+            region, ascent, rival = challenge(turn, leader)
             ascent, spent = ascent.run(region, passes, jax.random.fold_in(key, index), enough)
             promise = jnp.where(is_trial, ascent.best.margin, leader.promise)
             leads = ~is_trial | ((promise > leader.promise) & ~is_skipped)
-            leader = choose(leads, _Leader(ascent, region.problem.goal.rival, promise), leader)
+            leader = choose(leads, _Leader(ascent, rival, promise), leader)
             best = choose(is_skipped, best, best.or_better(ascent.best))
             return index + 1, leader, best, usage + spent
 

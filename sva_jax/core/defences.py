@@ -55,7 +55,8 @@ class Defended(Wrapper):
     differentiable: bool
 
     def __call__(self, params: Any, clips: Array, key: PRNGKeyArray | None = None) -> Array:
-        return jax.vmap(self._before(self.inner_model(params).forward), (0, None))(clips, key)
+        forward: Any = self._before(self.inner_model(params).forward)
+        return jax.vmap(forward, (0, None))(clips, key)
 
     def prepare(self, params: Any, like: Clip) -> Forward:
         return self._before(self.inner_model(params).prepare(like))

@@ -51,6 +51,9 @@ class Method(Strategy):
     def choose(self, problem: Problem, count: int, key: PRNGKeyArray) -> Choice:
         return self.search(problem, self.attack, count, search_key(key))
 
+    def region_sizes(self, count: int) -> set[int]:
+        return {1, count} if self.search.tries_frames else {count}
+
 
 # The stage functions derive the same keys, so that they compose to the whole method.
 def search_key(key: PRNGKeyArray) -> PRNGKeyArray:

@@ -31,6 +31,11 @@ class Search(Part):
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
         """Chooses `count` distinct frames for `attack`."""
 
+    @property
+    def tries_frames(self) -> bool:
+        """Whether it may evaluate regions of one frame, whose shortcut takes seconds to trace."""
+        return True
+
 
 @dataclass(frozen=True)
 class _ScoredSearch(Search):
@@ -45,6 +50,10 @@ class SingleStepSearch(_ScoredSearch):
 
     @abstractmethod
     def pick(self, scores: Scores, count: int) -> Frames: ...
+
+    @property
+    def tries_frames(self) -> bool:
+        return self.score.tries_frames
 
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
         scores, usage = self.score.run(problem, attack, key)
@@ -129,8 +138,16 @@ class _Rounds(NamedTuple):
     usage: Usage  # for each round, all that its pick depends on
 
 
+class _Baseline(Search):
+    """Chooses without asking the model."""
+
+    @property
+    def tries_frames(self) -> bool:
+        return False
+
+
 @dataclass(frozen=True)
-class Uniform(Search):
+class Uniform(_Baseline):
     """Frames floor(i T / N)."""
 
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
@@ -138,7 +155,7 @@ class Uniform(Search):
 
 
 @dataclass(frozen=True)
-class Random(Search):
+class Random(_Baseline):
     """N distinct frames, uniformly."""
 
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
@@ -146,7 +163,7 @@ class Random(Search):
 
 
 @dataclass(frozen=True)
-class Dense(Search):
+class Dense(_Baseline):
     """All T frames, whatever N above 0."""
 
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:

@@ -18,7 +18,7 @@ class ModelConfig(Section):
     name: str | None = None
     weights: str | None = None
     classes: ConfigPath | None = None
-    spec: dict[str, Any] = Field({})  # replaces fields of the model's ClipSpec
+    spec: dict[str, Any] = Field(default={})  # replaces fields of the model's ClipSpec
 
     @model_validator(mode="before")
     @classmethod
@@ -35,7 +35,7 @@ class ModelConfig(Section):
     def load(self, classifiers: Mapping[str, Classifier], **options: Any) -> Classifier:
         """The model of this name among `classifiers`, or else as `open_model` finds it."""
         options["class_names"] = self.classes and read_class_list(self.classes)
-        if self.name in classifiers:
+        if self.name and self.name in classifiers:
             model = adapt(self.name, classifiers[self.name], **options)
         else:
             model = open_model(self.name, self.weights, **options)

@@ -18,7 +18,7 @@ _MOST_FAULTS_IN_A_ROW = 100
 class _OffCentre(ClipSpec):
     """Each offset is a share, under 1, of the room that there is to move."""
 
-    offsets: tuple[float, float, float]  # in time, down and across
+    offsets: tuple[float, ...]  # in time, down and across
 
     def source_frames(self, length: int, frame_rate: float | None = None) -> Int[np.ndarray, " T"]:
         frames = super().source_frames(length, frame_rate)
@@ -43,7 +43,7 @@ def training_batches(
 
     def draw(position: int, generator: np.random.Generator) -> tuple[np.ndarray, int]:
         for _ in range(_MOST_FAULTS_IN_A_ROW):
-            moved = _OffCentre(**vars(spec), offsets=tuple(generator.random(3)))
+            moved = _OffCentre(**vars(spec), offsets=tuple(generator.random(3).tolist()))
             try:
                 clip = videos[position].sample([moved])[0].clip
             except (ValueError, OSError) as error:  # another stands in, so the batch stays full

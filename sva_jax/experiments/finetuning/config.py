@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from sva_jax.experiments.config_files import Section
 from sva_jax.experiments.data_config import DataConfig
+from sva_jax.experiments.finetuning.step import sgd
 from sva_jax.experiments.model_config import ModelConfig
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -47,9 +48,7 @@ class Config(Section):
         return data.model_copy(update={"split": "train"}), self.validation or data
 
     def optimiser(self, steps_per_epoch: int) -> optax.GradientTransformation:
-        """PyTorch's SGD, whose rate falls to a tenth at each milestone."""
+        """The rate falls to a tenth at each milestone."""
         drops = {epoch * steps_per_epoch: 0.1 for epoch in self.milestones}
         rate = optax.piecewise_constant_schedule(self.learning_rate, drops)
-        return optax.chain(
-            optax.add_decayed_weights(self.weight_decay), optax.sgd(rate, self.momentum)
-        )
+        return sgd(rate, self.momentum, self.weight_decay)

@@ -24,6 +24,13 @@ class Progress(NamedTuple):
     accuracy: Array
 
 
+def sgd(
+    rate: optax.ScalarOrSchedule, momentum: float, decay: float
+) -> optax.GradientTransformation:
+    """As PyTorch's, whose weight decay passes through the momentum."""
+    return optax.chain(optax.add_decayed_weights(decay), optax.sgd(rate, momentum))
+
+
 @dataclass(frozen=True)
 class Trainer:
     """BatchNorm's statistics are the whole batch's, also when it is split over devices."""

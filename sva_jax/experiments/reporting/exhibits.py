@@ -84,7 +84,7 @@ def _compression(run: RunSummary) -> Exhibit:
         {**key._asdict(), "crf": crf, **_shares(counts)}
         for key, tally in run.tallies.items()
         if tally.compressed
-        for crf, counts in {None: tally.counts, **tally.compressed}.items()
+        for crf, counts in [(None, tally.counts), *tally.compressed.items()]
     ]
     header = [*_SETTING, "CRF", "Clean top-1", "Attacked top-1", "Fooled", "Success (95%)"]
     table = [header, *map(cells, rows)]

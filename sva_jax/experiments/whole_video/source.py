@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -89,17 +90,17 @@ class Source:
         clip = self._sampled.clip_after(changes)
         logits = classify(self._model, clip)
         is_met = Goal(label, target, log_odds).is_met(logits)  # type: ignore[arg-type]
-        result = dataclasses.replace(
-            found,
-            frames=self._first_places[chosen],
-            mask=found.mask[self._sources],
-            scores=found.scores[self._sources],
-            adversarial=clip,
-            clean_logits=classify(self._model, self._sampled.clip),
-            logits=logits,
-            success=is_met & (found.status != Status.INVALID_INPUT),
-        )
-        return AttackedVideo(jax.device_get(result), changes, self._sampled)
+        as_clip: dict[str, Any] = {
+            "frames": self._first_places[chosen],
+            "mask": found.mask[self._sources],
+            "scores": found.scores[self._sources],
+            "adversarial": clip,
+            "clean_logits": classify(self._model, self._sampled.clip),
+            "logits": logits,
+            "success": is_met & (found.status != Status.INVALID_INPUT),
+        }
+        result = jax.device_get(dataclasses.replace(found, **as_clip))
+        return AttackedVideo(result, changes, self._sampled)
 
 
 def _window(taps: Taps) -> tuple[np.ndarray, slice]:
