@@ -30,6 +30,7 @@ Rows = list[Row]
 Case = tuple[str, Callable[[], Rows]]
 
 _HAS_TORCH = all(map(find_spec, ["torch", "torchvision"]))
+_TRAINED = ("i3d_r50", "r3d_18", "slowfast_r101")  # the paper's
 _SEARCHES = {"fri+fgsm": 8, "fri+pgd": 8, "fri-g+fgsm": 8, "fri-g+pgd": 2}
 
 
@@ -78,10 +79,10 @@ def cases_with_torch(
         )
     if find_spec("foolbox"):
         yield f"passes/{name}/foolbox", partial(races.dense_pgd, main, rounds - 1)
-    on_cpu = jax.default_backend() == "cpu"  # many CPUs only emulate bfloat16, very slowly
+    is_emulated = jax.default_backend() == "cpu" and "bf16" not in _cpu_description()  # very slowly
     yield (
         f"bfloat16/{name}",
-        partial(races.bfloat16, Workload(name, 4, side // 7) if on_cpu else main, rounds),
+        partial(races.bfloat16, Workload(name, 4, side // 7) if is_emulated else main, rounds),
     )
 
 
@@ -97,8 +98,9 @@ def cases_of_every_model(options: argparse.Namespace) -> Iterator[Case]:
         if name in FURTHER_CROPS:
             load = Workload(name, 32, side, options.batch)
             yield f"models/{name}", partial(races.passes, load, options.rounds, {"gradient": forms})
-        load = Workload(name, 32, 112, max(2, options.batch))  # the authors train at this size
-        yield f"training/{name}", partial(training.step, load, options.rounds)
+        for batch in (2 * options.batch, 8 * options.batch) if name in _TRAINED else ():
+            load = Workload(name, 32, 112, batch)  # the authors train at this size
+            yield f"training/{name}/{batch}", partial(training.step, load, options.rounds)
 
 
 def _batching_pays(name: str, done: dict[str, Rows]) -> bool:
@@ -136,9 +138,13 @@ def cases_without_torch(name: str, options: argparse.Namespace) -> Iterator[Case
         yield f"cold/{name}", partial(cold_start, name, _HAS_TORCH)
 
 
-def setting(options: argparse.Namespace) -> dict[str, Any]:
+def _cpu_description() -> str:
     description = Path("/proc/cpuinfo")
-    text = description.read_text() if description.exists() else ""
+    return description.read_text() if description.exists() else ""
+
+
+def setting(options: argparse.Namespace) -> dict[str, Any]:
+    text = _cpu_description()
     processor = re.search(r"model name\s*: (.*)", text)
     vectors = " with AVX-512" if "avx512f" in text else " with AVX2" if "avx2" in text else ""
     return {

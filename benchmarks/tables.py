@@ -46,6 +46,16 @@ _RACE = {
     ),
     **_ERROR,
 }
+_WITH_EAGER = {
+    **_LOAD,
+    **_times_of("ours"),
+    "The class as it is, s": lambda row: _spread(row["all"]["eager"]),
+    "Ratio": lambda row: _ratio(row["all"], "eager"),
+    "Channels-last, s": lambda row: _spread(row["all"]["channels-last"]),
+    "Ratio to that": lambda row: _ratio(row["all"], "channels-last"),
+    "Our first call, s": lambda row: _seconds(row["ours"]["first_call"]),
+    **_ERROR,
+}
 TABLES: dict[str, tuple[str, dict[str, Callable[[Row], Any]]]] = {
     "passes": ("Passes and whole attacks", _RACE),
     "searches": (
@@ -62,8 +72,8 @@ TABLES: dict[str, tuple[str, dict[str, Callable[[Row], Any]]]] = {
         },
     ),
     "shapes": ("Other shapes", _RACE),
-    "models": ("The other models, against their publishers' classes", _RACE),
-    "training": ("A step of fine-tuning", _RACE),
+    "models": ("The other models, against their publishers' classes", _WITH_EAGER),
+    "training": ("A step of fine-tuning", _WITH_EAGER),
     "agreement": (
         "Whole searches agree",
         {

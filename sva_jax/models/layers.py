@@ -70,7 +70,8 @@ class ConvNorm(Conv):
 
     @nn.compact
     def __call__(self, x: Activations) -> Activations:
-        norm = nn.BatchNorm(
+        # In training, centring x again for the gradient is cheaper than keeping a second copy.
+        norm = (nn.remat(nn.BatchNorm) if self.train else nn.BatchNorm)(
             not self.train, momentum=0.9, epsilon=self.epsilon, dtype=self.dtype, name="norm"
         )
         return pointwise(norm, super().__call__(x))

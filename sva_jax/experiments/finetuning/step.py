@@ -41,13 +41,14 @@ class Trainer:
     updates_statistics: bool = True  # otherwise BatchNorm uses its running ones, and keeps them
 
     def start(self, variables: Any) -> TrainingState:
+        variables = jax.tree.map(jnp.array, variables)  # a copy, for `step` to use up
         return TrainingState(variables, self.optimiser.init(self._trained(variables)))
 
-    @partial(jax.jit, static_argnames="self")
+    @partial(jax.jit, static_argnames="self", donate_argnames="state")
     def step(
         self, state: TrainingState, clips: Array, labels: Array
     ) -> tuple[TrainingState, Progress]:
-        """Descends on the batch's cross-entropy."""
+        """Descends on the batch's cross-entropy. The new state takes over the old one's memory."""
 
         def variables_with(trained: Any) -> Any:
             return {**state.variables, "params": {**state.variables["params"], **trained}}

@@ -40,8 +40,9 @@ class _Side(NamedTuple):
     def decode(self, products: Array, rows: Array, pixels: Array, *, add: bool) -> Array:
         """The transpose of `encode`, written into `pixels` or added to them."""
         x = _multiply_axes([matrix.T for matrix in self.matrices], products)
+        x = lax.optimization_barrier(x.reshape(rows.size, -1))  # or XLA copies it to reshape it
         scatter = lax.scatter_add if add else lax.scatter
-        return scatter(pixels, rows.reshape(-1, 1), x.reshape(rows.size, -1), _SPREAD, mode="drop")
+        return scatter(pixels, rows.reshape(-1, 1), x, _SPREAD, mode="drop")
 
 
 def transform_kernel(kernel: Array, plan: Plan) -> Array:
@@ -90,6 +91,8 @@ def input_gradient(dy: Array, kernel: Array, plan: Plan) -> Array:
 
 
 def kernel_gradient(x: Array, dy: Array, plan: Plan) -> Array:
+    if _is_pointwise(plan):
+        return jnp.einsum("ti,to->io", _pixels(x), _pixels(dy))[None, None, None]
     inputs, outputs = _sides(plan.axes, len(x), plan.block_count(len(x)))
     x, dy = _pixels(_pad_and_fold(x, plan)), _pixels(dy)
 
@@ -220,4 +223,5 @@ def _fold(x: Array, folds: Sequence[int], first_axis: int) -> Array:
     lengths = lengths // folds
     x = x.reshape(*before, *np.stack([lengths, folds], 1).flat, channels, *after)
     x = jnp.moveaxis(x, (first_axis + 1, first_axis + 3), (first_axis + 3, first_axis + 4))
-    return x.reshape(*before, *lengths, channels * prod(folds), *after)
+    # Without the barrier, XLA would copy the result once more on its way into a loop.
+    return lax.optimization_barrier(x.reshape(*before, *lengths, channels * prod(folds), *after))
