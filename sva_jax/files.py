@@ -8,6 +8,8 @@ from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 
+_DRAFTS = ".partial-"
+
 
 def cache_folder() -> Path:
     """$SVA_CACHE, or the user's cache folder."""
@@ -25,7 +27,7 @@ def staged(target: Path, *, merge: bool = False) -> Iterator[Path]:
     merge = merge and target.is_dir()
     home = target if merge else target.parent
     home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as folder:
+    with _naming(target), tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=home) as folder:
         draft = Path(folder, "draft")
         yield draft
         files = sorted(draft.iterdir()) if draft.is_dir() else [draft]
@@ -37,3 +39,14 @@ def staged(target: Path, *, merge: bool = False) -> Iterator[Path]:
                 path.replace(target / path.name)
         else:
             draft.replace(target)
+
+
+@contextmanager
+def _naming(target: Path) -> Iterator[None]:
+    """A full disk's error names no file, and others name the draft, which users never see."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (error.filename is None or _DRAFTS in str(error.filename)):
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        raise

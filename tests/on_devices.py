@@ -14,6 +14,7 @@ import sva_jax as sva
 from sva_jax.experiments.evaluation.hosts import join_hosts
 
 GRID = {"methods": ["mog+pgd", "random+fgsm"], "frames": [1, 2], "eps": "8/255", "batch_size": 1}
+TRAINING = {"model": "demo", "data": {"kind": "motions", "count": 8}, "batch_size": 4}
 
 
 def sharded_arrays():
@@ -54,6 +55,10 @@ def evaluate(videos, out, kill_after="inf", coordinator=None, host=None):
 
     models = {"toy": toys.reads_videos(toys.perceptron())}
     sva.evaluate(out=out, data=Path(videos), classifiers=models, on_progress=maybe_die, **GRID)
+
+
+def finetune(out, epochs):
+    sva.finetune(TRAINING, out=out, epochs=int(epochs))
 
 
 if __name__ == "__main__":

@@ -64,6 +64,14 @@ def test_attack_saves_what_it_reports(run, video, tmp_path, demo_model):
     assert imread(folder / "summary.png").std() > 0.1
 
 
+def test_the_fewest_frames_and_a_set_effort(run, video, tmp_path):
+    options = ("--model", "demo", "--eps", "16/255", "--frames", "Fewest", "--effort", 4)
+    assert run("attack", video, *options, "--out", tmp_path)[0] == 0
+    record = record_in(tmp_path / video.stem)
+    assert record["success"] and 0 < len(record["frames"]) < 16
+    assert (record["gradient_passes"] - 1) % 3 == 0  # each N tried spends it all
+
+
 @pytest.mark.parametrize("option", [("--label", "up"), ("--target", "left")])
 def test_nothing_to_attack_is_no_success(run, video, tmp_path, option):
     code, output, _ = run("attack", video, *DEMO, *option, "--out", tmp_path)
@@ -101,6 +109,9 @@ def test_one_broken_video_does_not_stop_the_rest(run, video, tmp_path):
     ("option", "message"),
     [
         (("--frames", 17), "from 0 to the clip's 16 frames"),
+        (("--frames", "few"), "whole number or 'fewest'"),
+        (("--frames", "fewest", "--method", "mog+pgd"), "Only the method auto"),
+        (("--effort", 9, "--method", "l21"), "is for the method auto"),
         (("--eps", "2"), "write 2/255"),
         (("--eps", "0,01"), "must look like 2/255"),
         (("--eps", "0.001"), "under one level"),

@@ -72,6 +72,38 @@ def test_records_describe_the_saved_clips(videos, tmp_path):
         )
 
 
+def test_targets_are_wrong_classes_and_decide_success(videos, tmp_path):
+    found = records(evaluate(videos, tmp_path, targeted=True, methods="mog+fgsm", eps="40/255"))
+    assert all(record["target"] != record["label"] for record in found)
+    assert all(r["success"] == (r["adversarial_prediction"] == r["target"]) for r in found)
+    assert {record["success"] for record in found} == {True, False}
+
+
+def test_float_pixels_are_not_rounded(videos, tmp_path):
+    found = records(evaluate(videos, tmp_path, pixels="float32", methods="mog+fgsm", eps="0.5/255"))
+    assert [record["largest_change"] for record in found] == pytest.approx([0.5 / 255] * 14, 1e-3)
+
+
+def test_auto_stops_early_only_if_top_1_is_all_that_counts(videos, tmp_path):
+    options = {"methods": sva.Auto(effort=6), "frames": 3, "eps": "40/255"}
+    passes = {
+        top5: {
+            r["gradient_passes"] for r in records(evaluate(videos, folder, top5=top5, **options))
+        }
+        for top5, folder in [(True, tmp_path / "a"), (False, tmp_path / "b")]
+    }
+    assert passes[True] == {6} and min(passes[False]) < 6
+
+
+def test_a_run_of_release_0_1_resumes_and_is_reported(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "data/run_0.1.0", tmp_path / "run")
+    (earlier,) = records(folder)
+    data = {"kind": "motions", "count": 2}
+    sva.evaluate(data=data, models="demo", methods="mog+fgsm", frames=1, out=folder)
+    assert len(records(folder)) == 2 and earlier in records(folder)
+    assert not sva.write_report(folder)[0].left_out
+
+
 def test_each_video_is_decoded_once_and_nothing_recompiles(
     videos, tmp_path, unbroken, monkeypatch, caplog
 ):

@@ -4,6 +4,8 @@ Whole networks are compared in float64. In float32, rounding flips a few ReLUs i
 implementations, and that hides what these tests look for.
 """
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -87,6 +89,19 @@ def test_tens_of_thousands_of_tiles(window):
     assert_matches_native(plan.Plan(plan.Geometry((16,) * 3, (window,) * 3, 8, 8), tiles), 24)
 
 
+@pytest.mark.parametrize(("strides", "padding"), [((1, 1, 1), "SYMMETRIC"), ((2, 1, 3), "SAME")])
+def test_a_depthwise_convolution_and_its_gradients(strides, padding):
+    x, kernel = normal(2, 6, 5, 7, 4), normal(3, 2, 3, 1, 4)
+    windows = make_windows(x.shape[1:-1], kernel.shape[:3], strides, padding)
+
+    def with_gradients(form, x, kernel):
+        y, pull_back = jax.vjp(lambda x, kernel: form(x, kernel, windows), x, kernel)
+        return y, *pull_back(normal(*y.shape, seed=1))
+
+    both = (jax.jit(partial(with_gradients, f))(x, kernel) for f in (convolve, convolve_natively))
+    assert max(map(relative_error, *both)) < 1e-5
+
+
 def test_jvp_second_derivatives_and_vmap_over_either_operand():
     windows = make_windows((8, 12, 12), (3, 3, 3), (1, 1, 1), "SAME")
     x, kernel = normal(2, 1, 8, 12, 12, 32), normal(2, 3, 3, 3, 32, 32) / 30
@@ -144,23 +159,44 @@ class Branching(nn.Module):
         return nn.Dense(4)(jnp.sin(layers.whole(conv(layers.relu(x), 8, 3))).mean((1, 2, 3)))
 
 
+class TwoPathways(nn.Module):
+    """As SlowFast, with unevenly spaced slow frames, and a depthwise layer as in ir-CSN."""
+
+    plain: bool = False
+
+    @nn.compact
+    def __call__(self, x):
+        conv = partial(layers.Conv, 8, dtype=jnp.float64, plain=self.plain)
+        slow = conv((1, 3, 3))(layers.take_steps(x, np.array([0, 3, 6, 10, 13, 16, 20])))
+        fast = conv((3, 3, 3), depthwise=True)(layers.relu(conv((1, 1, 1))(x)))
+        joined = layers.concatenate([slow, conv((3, 1, 1), (3, 1, 1))(fast)])
+        return nn.Dense(4)(jnp.sin(layers.whole(conv((3, 1, 1))(joined))).mean((1, 2, 3)))
+
+
+EVERY_FRAME = [[frame] for frame in range(21)]
+
+
 @pytest.mark.parametrize(
-    ("length", "edits"),
-    [(21, [[frame] for frame in range(21)]), (40, [[0, 39], [7, 8], [9, 7], [20, -1], [-1, 39]])],
+    ("network", "length", "edits"),
+    [
+        (Branching, 21, EVERY_FRAME),
+        (Branching, 40, [[0, 39], [7, 8], [9, 7], [20, -1], [-1, 39]]),
+        (TwoPathways, 21, EVERY_FRAME),
+    ],
 )
-def test_the_cone_is_exact_at_the_ends_and_where_patches_overlap(length, edits):
+def test_the_cone_is_exact_at_the_ends_and_where_patches_overlap(network, length, edits):
     with jax.enable_x64():
         clip, edits = normal(length, 4, 5, 3).astype(float), np.array(edits)
         pixels = normal(edits.shape[1], 4, 5, 3, seed=1).astype(float)
-        variables = jax.jit(Branching(plain=True).init)(KEY, clip[None])
+        variables = jax.jit(network(plain=True).init)(KEY, clip[None])
 
         @jax.jit
         def compare(variables, clip):
-            edited = sva.Network(Branching()).prepare_edits(variables, clip, edits.shape[1])(clip)
+            edited = sva.Network(network()).prepare_edits(variables, clip, edits.shape[1])(clip)
 
             def plain(frames, pixels):
                 whole = clip.at[frames].set(pixels, mode="drop", wrap_negative_indices=False)
-                return Branching(plain=True).apply(variables, whole[None])[0]
+                return network(plain=True).apply(variables, whole[None])[0]
 
             return [
                 jax.vmap(jax.value_and_grad(lambda p, f, net=net: net(f, p)[0]), (None, 0))(

@@ -6,6 +6,7 @@ import pytest
 import safetensors.numpy
 
 import sva_jax as sva
+from sva_jax.models.zoo import ZOO
 from tests import publisher_answers as answers
 from tests.toys import relative_error
 
@@ -40,3 +41,16 @@ def test_the_recorded_answers_are_the_publishers(torch, name):
     fresh, recorded = answers.ask_publisher(name), answers.recorded(name)
     assert fresh.shapes == recorded.shapes
     assert relative_error(fresh.gradient, recorded.gradient) < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(ZOO))
+def test_every_build_takes_the_authors_clips_and_has_a_cone(name):
+    model = sva.load_model(name, "random", protocol="authors")
+    assert model.spec.shape == (32, 112, 112, 3)
+
+    def edited_logits(model, clip):
+        return model.prepare_edits(clip, 1)(clip)(np.array([5]), clip[:1])
+
+    clip = jax.ShapeDtypeStruct(model.spec.shape, np.float32)
+    assert jax.eval_shape(edited_logits, model, clip).shape == (len(model.class_names),)

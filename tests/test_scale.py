@@ -7,11 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import chex
 import pytest
 
 import sva_jax as sva
 from tests import toys
-from tests.on_devices import GRID
+from tests.on_devices import GRID, TRAINING
 
 pytestmark = pytest.mark.slow
 
@@ -72,3 +73,14 @@ def test_two_hosts_without_a_shared_disk_finish_a_killed_run(one_device, tmp_pat
     assert len({record["video"] for record in toys.records(folders[1])}) == 5  # of the 11 left
     assert_agree(toys.records(*folders), expected)
     assert not sva.write_report(*folders)[0].left_out
+
+
+def test_training_on_four_devices_and_then_on_one_is_training_on_one(tmp_path):
+    assert exit_codes(start(4, "finetune", tmp_path / "spread", 1)) == [0]
+    spread, alone = (
+        sva.load_model(weights=sva.finetune(TRAINING, out=tmp_path / name, epochs=2)).params
+        for name in ("spread", "alone")
+    )
+    chex.assert_trees_all_close(spread, alone, atol=1e-3)
+    with pytest.raises(AssertionError):
+        chex.assert_trees_all_close(spread, sva.load_model("demo").params, atol=1e-2)

@@ -1,12 +1,14 @@
 """Where a fine-tuning stands, kept with Orbax so that a killed run resumes."""
 
 import math
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import jax
 import orbax.checkpoint as ocp
 
 from sva_jax.experiments.finetuning.step import TrainingState
@@ -42,6 +44,7 @@ class Checkpoints:
 
     def latest_or(self, start: TrainingState) -> tuple[TrainingState, Diary]:
         """The arrays come back placed as those of `start`, whichever devices saved them."""
+        self._check_room(start)  # now, and not after an epoch
         if (step := self._manager.latest_step()) is None:
             return start, Diary()
         items = {"state": ocp.args.StandardRestore(start), "diary": ocp.args.JsonRestore()}
@@ -55,6 +58,7 @@ class Checkpoints:
         return found["state"], Diary(**found["diary"])
 
     def save(self, state: TrainingState, diary: Diary) -> None:
+        self._check_room(state)
         items = {"state": ocp.args.StandardSave(state), "diary": ocp.args.JsonSave(asdict(diary))}
         try:
             self._manager.save(diary.step, args=ocp.args.Composite(**items))
@@ -63,6 +67,15 @@ class Checkpoints:
             raise OSError(
                 f"Cannot write in {self._manager.directory}: {cause}. The same command resumes."
             ) from error
+
+    def _check_room(self, state: TrainingState) -> None:
+        """On a full disk, Orbax's threads would print a traceback for each array."""
+        needed = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+        if shutil.disk_usage(self._manager.directory).free < needed:
+            raise OSError(
+                f"{self._manager.directory} has no space left for a checkpoint of "
+                f"{needed / 1e6:.1f} MB. Make room, and the same command resumes."
+            )
 
 
 @contextmanager
