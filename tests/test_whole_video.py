@@ -82,8 +82,9 @@ def test_the_command_saves_the_whole_video(run, tmp_path, monkeypatch):
     options = "--model", "my_toys:make", "--frames", 2, "--eps", "30/255", "--out", "out"
     assert run("attack", "v.mkv", "--whole-video", *options)[0] == 0
     record = json.loads((tmp_path / "out/v/result.json").read_text())
-    changed = (decoded(tmp_path / "out/v/adversarial.mkv") != clean).any(axis=(1, 2, 3))
-    assert np.flatnonzero(changed).tolist() == sorted(record["source_frames"])
+    change = np.abs(decoded(tmp_path / "out/v/adversarial.mkv").astype(int) - clean)
+    assert np.flatnonzero(change.any(axis=(1, 2, 3))).tolist() == sorted(record["source_frames"])
+    assert record["largest_change_in_levels"] == change.max() == 30
     predicted = json.loads(run("predict", "out/v/adversarial.mkv", *options[:2], "--json")[1])
     assert predicted["class"] == record["adversarial_class"] != record["clean_class"]
 

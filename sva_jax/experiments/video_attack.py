@@ -20,11 +20,11 @@ from sva_jax.core.method import Strategy
 from sva_jax.core.names import method_name
 from sva_jax.core.pixels import whole_levels
 from sva_jax.core.result import Result, Status
-from sva_jax.data.sampling import Footage, SampledClip
-from sva_jax.data.video import write_footage
+from sva_jax.data.sampling import SampledClip
+from sva_jax.data.video import write_clip
 from sva_jax.experiments.destinations import RESULT_FILES
 from sva_jax.experiments.programs import classify, program_of
-from sva_jax.experiments.whole_video.source import Source
+from sva_jax.experiments.whole_video.source import AttackedVideo, Source
 from sva_jax.files import staged
 
 RESULT_VERSION = 1
@@ -62,7 +62,7 @@ class VideoAttack:
     label: int
     result: Result
     nothing_to_attack: str | None  # the reason
-    footage: Footage  # to save: the attacked clip, or the whole video
+    whole: AttackedVideo | None  # if the whole video was attacked
 
     def record(self) -> dict[str, Any]:
         """The contents of result.json."""
@@ -70,7 +70,8 @@ class VideoAttack:
         assert names is not None and self.model.spec is not None
         frames = result.frames[result.frames >= 0]
         attacked = "fooled" if result.success else "survived"
-        change = np.abs(result.adversarial.astype(np.int16) - self.sampled.clip)
+        in_clip = result.adversarial.astype(np.int16) - self.sampled.clip
+        change = np.abs(self.whole.differences if self.whole else in_clip)
         return {
             "version": RESULT_VERSION,
             "video": self.video,
@@ -83,7 +84,7 @@ class VideoAttack:
             "target": None if settings.target is None else names[settings.target],
             **_prediction("clean", result.clean_logits, names),
             **_prediction("adversarial", result.logits, names),
-            "largest_change_in_levels": int(change.max()),
+            "largest_change_in_levels": int(change.max(initial=0)),
             "status": Status(int(result.status)).name.lower(),
             "forward_passes": int(result.forward_passes),
             "gradient_passes": int(result.gradient_passes),
@@ -113,7 +114,10 @@ class VideoAttack:
         with staged(folder, merge=overwrite) as draft:
             draft.mkdir()
             clip_file, figure_file, record_file = (draft / name for name in RESULT_FILES)
-            write_footage(clip_file, self.footage)
+            if self.whole:
+                self.whole.write(clip_file)
+            else:
+                write_clip(clip_file, self.result.adversarial)
             names = self.model.class_names or ()
             figure_file.write_bytes(draw_summary(record, self.sampled.clip, self.result, names))
             record_file.write_text(
@@ -148,12 +152,10 @@ def start_attack(
 
     def wait() -> VideoAttack:
         result = Result(**{name: np.asarray(batch)[0] for name, batch in running.items()})
-        footage = Footage.of(result.adversarial)  # type: ignore[arg-type]
-        if source:
-            attacked = source.attacked(result, label, settings.target)
-            result, footage = attacked.result, attacked.footage
+        whole = source.attacked(result, label, settings.target) if source else None
+        result = whole.result if whole else result
         result = dataclasses.replace(result, success=result.success & (reason is None))
-        return VideoAttack(video, sampled, model, settings, label, result, reason, footage)
+        return VideoAttack(video, sampled, model, settings, label, result, reason, whole)
 
     return wait
 

@@ -5,20 +5,14 @@ from typing import Any
 import numpy as np
 
 from sva_jax.core.pixels import LEVELS, to_unit_range
-from sva_jax.core.result import Result
-from sva_jax.data.sampling import SampledClip
+from sva_jax.experiments.evaluation.attacking import Answer
 
 
-def outcome(
-    result: Result, sampled: SampledClip, label: int, names: tuple[str, ...]
-) -> dict[str, Any]:
-    """`result` is that of one clip, in NumPy."""
+def outcome(answer: Answer, label: int, names: tuple[str, ...]) -> dict[str, Any]:
+    result, sampled = answer.result, answer.sampled
     frames = np.asarray(result.frames)[result.frames >= 0]
-    clean, attacked = sampled.clip[result.mask], result.adversarial[result.mask].astype(np.float64)
-    if result.adversarial.dtype != np.uint8:
-        clean, attacked = to_unit_range(clean) * np.float64(LEVELS), attacked * LEVELS
-    change = np.abs(attacked - clean)  # in levels
-    mean_square = float(np.square(change).sum()) / sampled.clip.size
+    change, size = _change(answer)
+    mean_square = float(np.square(change, dtype=np.float32).sum(dtype=np.float64)) / size
     return {
         "frames": frames.tolist(),
         "source_frames": sampled.source_frames[frames].tolist(),
@@ -28,7 +22,7 @@ def outcome(
         **_prediction("clean", np.asarray(result.clean_logits), label, names),
         **_prediction("adversarial", np.asarray(result.logits), label, names),
         "largest_change": float(change.max(initial=0)) / LEVELS,
-        "mean_change": float(change.sum()) / sampled.clip.size / LEVELS,
+        "mean_change": float(change.sum()) / size / LEVELS,
         "psnr": float(10 * np.log10(LEVELS**2 / mean_square)) if mean_square else None,
         "forward_passes": int(result.forward_passes),
         "gradient_passes": int(result.gradient_passes),
@@ -36,6 +30,18 @@ def outcome(
         "status": int(result.status),
         "short_video": sampled.is_short,
     }
+
+
+def _change(answer: Answer) -> tuple[np.ndarray, int]:
+    """The sizes of the changes in levels, and how many values the sampled frames have."""
+    result, sampled = answer.result, answer.sampled
+    if answer.video:
+        pictures = (sampled.pictures or {}).values()
+        return np.abs(answer.video.differences), sum(one.pixels.size for one in pictures)
+    clean, attacked = sampled.clip[result.mask], result.adversarial[result.mask].astype(np.float64)
+    if result.adversarial.dtype != np.uint8:
+        clean, attacked = to_unit_range(clean) * np.float64(LEVELS), attacked * LEVELS
+    return np.abs(attacked - clean), sampled.clip.size
 
 
 def rank_of(label: int, logits: np.ndarray) -> int:

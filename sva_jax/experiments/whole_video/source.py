@@ -46,6 +46,14 @@ class AttackedVideo:
     def footage(self) -> Footage:
         return self.sampled.footage.changed(self.changes)
 
+    @property
+    def differences(self) -> np.ndarray:
+        """The changes in levels, at the video's size. Rounding can add a level to the clip's."""
+        before = self.sampled.pictures or {}
+        return np.array(
+            [new.pixels.astype(np.int16) - before[n].pixels for n, new in self.changes.items()]
+        )
+
     def write(self, path: PathLike) -> None:
         """Saves it losslessly, at the source's size, length and frame rate, without sound."""
         write_footage(path, self.footage)
