@@ -13,7 +13,7 @@ from typing import Any
 import sva_jax as sva
 from benchmarks import strength_outside, strength_races
 from benchmarks.strength_arena import Arena, Records
-from sva_jax.cli.options import keep_compiled_code
+from sva_jax.cli.startup import start_jax
 from sva_jax.experiments.evaluation.config import load_config
 from sva_jax.experiments.reporting.tables import Table, markdown_table
 from sva_jax.experiments.statistics import wilson_interval
@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument("--levels", nargs="+", type=int, default=[1, 2], help="eps, times 255")
     parser.add_argument("--small-crop", type=int, default=128, help="for the dear comparisons")
     options = parser.parse_args()
-    keep_compiled_code()
+    start_jax()
 
     config, arenas = load_config(options.config), {}
     for name in options.only:

@@ -52,6 +52,12 @@ def torch():
     return importlib.import_module("torch")
 
 
+@pytest.fixture(scope="session")
+def publishers(torch):
+    if not all(map(importlib.util.find_spec, ["gluoncv", "pytorchvideo"])):
+        _unavailable("Run: pip install --no-deps gluoncv pytorchvideo")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keeps the user's own cache out of the tests, and compiles each program once a run."""

@@ -14,3 +14,11 @@ def test_every_form_in_pytorch_is_our_network(torch):
     rows = [row for form in forms for row in against_torch.passes(load, 1, {"forward": [form]})]
     assert [row["error"] < 1e-5 for row in rows] == [True, True]
     assert "| i3d, 5 x 23 x 23 | forward |" in markdown({"setting": {}, "cases": {"passes": rows}})
+
+
+@pytest.mark.slow
+def test_training_takes_the_steps_that_pytorch_takes(torch):
+    from benchmarks import training
+
+    (row,) = training.step(Workload("r3d_18", 4, 32, batch=4), rounds=2)
+    assert row["error"] < 1e-3

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -126,6 +127,19 @@ def test_bad_options_get_one_line_and_write_nothing(run, video, tmp_path, option
     code, output, errors = run("attack", video, *DEMO, *option, "--out", tmp_path / "out")
     assert (code, output, len(errors.splitlines())) == (1, "", 1)
     assert message in errors and not (tmp_path / "out").exists()
+
+
+def test_an_accelerator_without_its_extra_gets_the_command(run, video, monkeypatch):
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    monkeypatch.setattr("sva_jax.cli.startup._NVIDIA_DRIVER", video)
+    monkeypatch.setattr("jax.default_backend", lambda: "cpu")
+    code, _, errors = run("predict", video, "--model", "demo")
+    assert code == 0 and "pip install 'sva_jax[cuda]'" in errors
+
+    monkeypatch.setenv("JAX_PLATFORMS", "tpu")
+    monkeypatch.setattr("jax.default_backend", Mock(side_effect=RuntimeError("No libtpu")))
+    code, _, errors = run("predict", video, "--model", "demo")
+    assert code == 1 and errors.startswith("Error: No libtpu. Install the tpu extra: pip install")
 
 
 @given(st.integers(0, 255), st.sampled_from(["{}/255", " {} / 255 ", "{}.0/255"]))

@@ -37,7 +37,7 @@ def test_the_port_gives_the_publishers_logits_and_gradient(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["i3d_r50", "slowfast_r50/pytorchvideo"])
-def test_the_recorded_answers_are_the_publishers(torch, name):
+def test_the_recorded_answers_are_the_publishers(publishers, name):
     fresh, recorded = answers.ask_publisher(name), answers.recorded(name)
     assert fresh.shapes == recorded.shapes
     assert relative_error(fresh.gradient, recorded.gradient) < 1e-6

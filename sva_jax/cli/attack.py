@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.text import Text
 
-from sva_jax.cli import options
+from sva_jax.cli import options, startup
 from sva_jax.cli.terminal import activity, output, printable, report_error
 from sva_jax.experiments.destinations import result_folders
 from sva_jax.experiments.eps import parse_eps
@@ -58,7 +58,7 @@ def attack(
         strategy = Auto(effort, margin=None)
     if count is None:
         strategy = Fewest(strategy)  # type: ignore[arg-type]
-    classifier = options.open_model(model, weights)
+    classifier = startup.open_model(model, weights)
     assert classifier.spec is not None
     count = classifier.spec.num_frames if count is None else count
     names = classifier.class_names or ()

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sva_jax.cli import options
+from sva_jax.cli import options, startup
 from sva_jax.cli.attack import attack_video
 from sva_jax.cli.terminal import output, printable
 from sva_jax.experiments.destinations import check_free
@@ -33,7 +33,7 @@ def demo(
     from sva_jax.data.video import write_clip
     from sva_jax.experiments.video_attack import Settings
 
-    model = options.open_model("demo", None)
+    model = startup.open_model("demo", None)
     assert model.spec is not None
     output.print(f"The model tells {len(MOTIONS)} motions apart. This clip turns {_MOTION}.")
     label = list(MOTIONS).index(_MOTION)

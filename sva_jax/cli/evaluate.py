@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sva_jax.cli import options
+from sva_jax.cli import options, startup
 from sva_jax.cli.report import report
 from sva_jax.cli.terminal import counting, output, printable, report_warning
 
@@ -61,7 +61,7 @@ def evaluate(
 
     if distributed or (coordinator, hosts, host) != (None, None, None):
         join_hosts(coordinator, hosts, host)
-    options.keep_compiled_code()
+    startup.start_jax()
     grid: dict[str, Any] = {
         key: values and [part.strip() for value in values for part in value.split(",")]
         for key, values in {

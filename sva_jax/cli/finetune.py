@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sva_jax.cli import options
+from sva_jax.cli import startup
 from sva_jax.cli.terminal import counting, messages, output, printable, report_warning
 
 
@@ -23,7 +23,7 @@ def finetune(
     """Train a model on your dataset, and write weights that every command can load."""
     from sva_jax.experiments.finetuning import run
 
-    options.keep_compiled_code()
+    startup.start_jax()
     with counting("Steps") as on_progress:
         weights = run.finetune(
             config,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sva_jax.cli import options
+from sva_jax.cli import options, startup
 from sva_jax.cli.terminal import activity, output, printable
 
 
@@ -21,7 +21,7 @@ def predict(
     from sva_jax.data.video import read_clip
     from sva_jax.experiments.programs import classify
 
-    classifier = options.open_model(model, weights)
+    classifier = startup.open_model(model, weights)
     assert classifier.spec is not None and classifier.class_names is not None
     with activity(f"Classifying {video.name}"):
         logits = classify(classifier, read_clip(video, classifier.spec))

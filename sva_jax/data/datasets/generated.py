@@ -10,6 +10,7 @@ import numpy as np
 from sva_jax.core.spec import ClipSpec
 from sva_jax.data.datasets.videos import Video
 from sva_jax.data.motions import MOTIONS, draw_motion
+from sva_jax.wording import how_to_install
 
 
 def motions(count: int, spec: ClipSpec) -> Iterator[Video]:
@@ -31,10 +32,7 @@ def tfds_videos(root: Path, name: str | None, split: str) -> Iterator[Video]:
 
         builder = tfds.builder_from_directory(_version_folder(root / (name or "")))
     except ImportError as error:
-        remedy = "pip install 'sva_jax[tfds]' (from a clone: '.[tfds]')"
-        raise ImportError(
-            f"This dataset needs {error.name}. Install the tfds extra: {remedy}."
-        ) from None
+        raise ImportError(f"This dataset needs {error.name}. {how_to_install('tfds')}") from None
     info = builder.info
     if not {"video", "label"} <= set(info.features):
         raise ValueError(f"{info.name} has {sorted(info.features)}, not 'video' and 'label'.")

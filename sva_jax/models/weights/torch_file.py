@@ -8,6 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from sva_jax.models.weights import legacy_torch_file
+from sva_jax.wording import how_to_install
 
 _ZIP = b"PK\x03\x04"
 _WRAPPERS = ("state_dict", "model_state", "model_state_dict", "model")
@@ -18,7 +19,7 @@ def is_torch_file(first_bytes: bytes) -> bool:
 
 
 def _import_torch() -> ModuleType:
-    remedy = "Install the torch extra: pip install 'sva_jax[torch]' (from a clone: '.[torch]')."
+    remedy = how_to_install("torch")
     try:
         import torch
     except ImportError:

@@ -1,0 +1,53 @@
+"""Sets JAX up for a command. The library itself changes none of its settings."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sva_jax.cli.terminal import report_warning
+from sva_jax.files import cache_folder
+from sva_jax.wording import how_to_install
+
+if TYPE_CHECKING:
+    from sva_jax.core.classifier import Classifier
+
+_NVIDIA_DRIVER = Path("/dev/nvidiactl")
+
+
+def start_jax() -> None:
+    _keep_compiled_code()
+    _check_platform()
+
+
+def open_model(name: str | None, weights: str | None) -> "Classifier":
+    from sva_jax.models import factories
+
+    start_jax()
+    return factories.open_model(name, weights)
+
+
+def _keep_compiled_code() -> None:
+    """Turns on JAX's persistent compilation cache, unless the user has placed it already."""
+    import jax
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        with contextlib.suppress(OSError):  # a read-only cache only costs time
+            folder = cache_folder() / "compiled"
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # JAX runs what it finds here
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _check_platform() -> None:
+    import jax
+
+    wanted = os.environ.get("JAX_PLATFORMS", "")
+    try:
+        platform = jax.default_backend()
+    except (RuntimeError, AssertionError) as error:  # the second, if it finds no device at all
+        remedy = how_to_install("tpu" if "tpu" in wanted else "cuda")
+        cause = str(error) or f"JAX finds no {wanted} device"
+        raise ImportError(f"{cause.rstrip('.')}. {remedy}") from error
+    if platform == "cpu" and not wanted and _NVIDIA_DRIVER.exists():
+        report_warning(f"This runs on the CPU, though there is a GPU. {how_to_install('cuda')}")
