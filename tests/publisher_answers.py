@@ -1,7 +1,7 @@
 """Answers of the publishers' own classes. To record them: python -m tests.publisher_answers
 
-Recording needs the benchmark extra. The weights and clips are seeded, so only the names and shapes
-of the tensors are kept.
+Recording needs the benchmark extra, and `pip install --no-deps gluoncv pytorchvideo`. The weights
+and clips are seeded, so only the names and shapes of the tensors are kept.
 """
 
 import json
