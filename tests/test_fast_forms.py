@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 import sva_jax as sva
 from sva_jax.models import layers
 from sva_jax.models.fast import nonlinear, plan, tiled, winograd
+from sva_jax.models.fast.barrier import barrier
 from sva_jax.models.fast.convolution import convolve, convolve_natively
 from sva_jax.models.fast.window import Window, make_windows
 from tests import toys
@@ -100,6 +101,15 @@ def test_a_depthwise_convolution_and_its_gradients(strides, padding):
 
     both = (jax.jit(partial(with_gradients, f))(x, kernel) for f in (convolve, convolve_natively))
     assert max(map(relative_error, *both)) < 1e-5
+
+
+def test_the_barrier_stops_fusion_in_gradients_and_in_stored_programs():
+    def loops(between):
+        gradient = jax.jit(jax.grad(lambda x: jnp.cos(between(jnp.sin(x))).sum()))
+        stored = jax.export.deserialize(jax.export.export(gradient)(x := normal(99)).serialize())
+        return jax.jit(stored.call).lower(x).compile().as_text().count(" fusion(")
+
+    assert loops(barrier) >= loops(lambda x: x) + 2
 
 
 def test_jvp_second_derivatives_and_vmap_over_either_operand():

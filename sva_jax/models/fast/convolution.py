@@ -16,6 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from sva_jax.models.fast import depthwise, tiled
+from sva_jax.models.fast.barrier import barrier
 from sva_jax.models.fast.plan import Geometry, Plan, choose_plan
 from sva_jax.models.fast.window import Window
 
@@ -82,7 +83,7 @@ def _on_cpu(x: Array, kernel: Array, transformed: Array | None = None, *, call: 
     plan = call.plan or choose_plan(call.geometry, len(x), 1, x.dtype.itemsize)
     if transformed is None and plan.is_winograd:
         # Transformed only once x is known, so that all layers share one piece of memory for it.
-        x, kernel = lax.optimization_barrier((x, kernel))
+        x, kernel = barrier((x, kernel))
     if transformed is None:
         transformed = tiled.transform_kernel(kernel, plan)
     return (tiled.input_gradient if call.transposed else tiled.convolve)(x, transformed, plan)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from sva_jax.models.fast.barrier import barrier
 from sva_jax.models.fast.plan import Geometry
 from sva_jax.models.fast.window import Window
 
@@ -35,7 +36,7 @@ def kernel_gradient(x: Array, dy: Array, geometry: Geometry) -> Array:
 def _weighted_sum(taps: list[Array], kernel: Array) -> Array:
     weights = kernel.reshape(len(taps), 1, 1, 1, 1, -1)
     total = reduce(lax.add, (tap * weights[index] for index, tap in enumerate(taps)))
-    return lax.optimization_barrier(total)
+    return barrier(total)
 
 
 def _taps(
@@ -43,7 +44,7 @@ def _taps(
 ) -> list[Array]:
     """For each offset within the windows, the inputs at that offset of every position."""
     x = lax.pad(x, np.array(0, x.dtype), [(0, 0, 0), *padding, (0, 0, 0)])
-    x = lax.optimization_barrier(x)  # fused, the padding would be redone for every tap
+    x = barrier(x)  # fused, the padding would be redone for every tap
     sizes, strides, _ = zip(Window(1), *windows, Window(1), strict=True)
     spans = np.subtract(x.shape, sizes) + 1
     return [lax.slice(x, offset, offset + spans, strides) for offset in np.ndindex(sizes)]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from sva_jax.models.fast.barrier import barrier
 from sva_jax.models.fast.window import Window
 
 # Flat or still parts of a video give equal activations, which Winograd's rounding pulls apart. So
@@ -26,8 +27,8 @@ def relu(x: Array) -> Array:
 @relu.defjvp
 def _relu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    y = lax.optimization_barrier(relu(x))
-    y, active = lax.optimization_barrier((y, y > 0))
+    y = barrier(relu(x))
+    y, active = barrier((y, y > 0))
     return y, lax.select(active, dx, lax.full_like(dx, 0))
 
 
@@ -48,7 +49,7 @@ def max_pool(x: Array, windows: tuple[Window, ...]) -> Array:
         # Width first and time last, so that a tie goes to the first in memory order.
         for axis, window in reversed(list(enumerate(windows, 1))):
             if window != Window(1):
-                x = _max_along(lax.optimization_barrier(x), tolerance, axis, window)
+                x = _max_along(barrier(x), tolerance, axis, window)
         return x
 
     natively = partial(max_pool_natively, windows=windows)
@@ -65,12 +66,12 @@ def _max_along_jvp(
     axis: int, window: Window, primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     (x, tolerance), (dx, _) = primals, tangents
-    y, x = lax.optimization_barrier((_max_along(x, tolerance, axis, window), x))
+    y, x = barrier((_max_along(x, tolerance, axis, window), x))
     good_enough = y - tolerance
     winner = lax.full_like(y, window.size - 1, np.uint8)
     for offset, tap in reversed(list(enumerate(_taps(x, axis, window, -np.inf)[:-1]))):
         winner = lax.select(tap >= good_enough, lax.full_like(winner, offset), winner)
-    y, winner = lax.optimization_barrier((y, winner))
+    y, winner = barrier((y, winner))
     return y, lax.select_n(winner, *_taps(dx, axis, window, 0))
 
 

@@ -19,6 +19,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from sva_jax.models.fast.barrier import barrier
 from sva_jax.models.fast.plan import Axis, Plan
 from sva_jax.models.fast.window import Window
 
@@ -33,14 +34,14 @@ class _Side(NamedTuple):
 
     def encode(self, pixels: Float[Array, "pixel C"], rows: Array) -> Array:
         x = pixels.at[rows.ravel()].get(mode="fill", fill_value=0, wrap_negative_indices=False)
-        x = lax.optimization_barrier(x)  # fused with a reshape, the gather is not vectorised
+        x = barrier(x)  # fused with a reshape, the gather is not vectorised
         x = _multiply_axes(self.matrices, x)
         return x.reshape(prod(map(len, self.matrices)), rows.shape[1], -1)
 
     def decode(self, products: Array, rows: Array, pixels: Array, *, add: bool) -> Array:
         """The transpose of `encode`, written into `pixels` or added to them."""
         x = _multiply_axes([matrix.T for matrix in self.matrices], products)
-        x = lax.optimization_barrier(x.reshape(rows.size, -1))  # or XLA copies it to reshape it
+        x = barrier(x.reshape(rows.size, -1))  # or XLA copies it to reshape it
         scatter = lax.scatter_add if add else lax.scatter
         return scatter(pixels, rows.reshape(-1, 1), x, _SPREAD, mode="drop")
 
@@ -167,7 +168,7 @@ def _rows(
         rows = rows * length + position
         inside += [position >= 0, position < length]
     # Fused into the gather, this arithmetic would be redone for every channel.
-    return lax.optimization_barrier(jnp.where(reduce(lax.bitwise_and, inside), rows, -1))
+    return barrier(jnp.where(reduce(lax.bitwise_and, inside), rows, -1))
 
 
 def _can_mirror(axis: Axis) -> bool:
@@ -221,7 +222,8 @@ def _fold(x: Array, folds: Sequence[int], first_axis: int) -> Array:
         return x
     before, lengths, (channels, *after) = np.split(np.array(x.shape), [first_axis, first_axis + 3])
     lengths = lengths // folds
+    x = barrier(x)  # fused with what made x, the transpose is four times slower
     x = x.reshape(*before, *np.stack([lengths, folds], 1).flat, channels, *after)
     x = jnp.moveaxis(x, (first_axis + 1, first_axis + 3), (first_axis + 3, first_axis + 4))
     # Without the barrier, XLA would copy the result once more on its way into a loop.
-    return lax.optimization_barrier(x.reshape(*before, *lengths, channels * prod(folds), *after))
+    return barrier(x.reshape(*before, *lengths, channels * prod(folds), *after))
