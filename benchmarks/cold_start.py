@@ -15,6 +15,7 @@ from benchmarks.tables import Row
 from benchmarks.timing import PeakMemory
 from benchmarks.workload import seeded_model
 
+SVA = ["-c", "from sva_jax.cli.main import main; main()"]
 _SECONDS_TO_PEAK = 20  # XLA allocates once, and the first trial attacks touch all of it
 
 
@@ -23,7 +24,7 @@ def cold_start(name: str, with_torch: bool) -> list[Row]:
         folder, model = Path(scratch), seeded_model(name)
         video = folder / "video.mkv"
         sva.write_clip(video, np.random.default_rng(0).integers(0, 256, model.spec.shape, np.uint8))
-        command = ["-c", "from sva_jax.cli.main import main; main()", "attack", video]
+        command = [*SVA, "attack", video]
         command += ["--model", name, "--weights", "random", "--out", folder / "out", "--overwrite"]
         rows = {
             "mog+pgd, first run": _run([*command, "--method", "mog+pgd"], folder),

@@ -183,6 +183,15 @@ def test_heavy_libraries_load_only_when_needed(code, absent):
     assert not absent & set(loaded.stdout.split())
 
 
+def test_imports_run_one_way():
+    shared, package = {"files", "wording"}, Path(sva.__file__).parent
+    allowed = {"core": set(), "data": {"core", *shared}, "models": {"core", *shared}}
+    allowed["experiments"] = {"core", "data", "models", *shared}
+    for layer, below in allowed.items():
+        source = "".join(path.read_text("utf-8") for path in (package / layer).rglob("*.py"))
+        assert set(re.findall(r"(?:from|import) sva_jax\.(\w+)", source)) == {layer, *below}
+
+
 def test_the_type_stub_lists_the_public_names():
     stub = (Path(sva.__file__).parent / "__init__.pyi").read_text()
     assert sorted(re.findall(r" as (\w+)", stub)) == sorted(sva.__all__)

@@ -145,7 +145,7 @@ def _notes(
     if manifest["experiment"]["targeted"]:
         notes.append("Targeted: a clip is fooled only if it reaches a wrong class drawn at random.")
     if manifest["experiment"]["whole_video"]:
-        notes.append("Whole videos were attacked. N counts their frames; changes are the clips'.")
+        notes.append("Whole videos were attacked, so N and the changes are the videos' own.")
     if short:
         notes.append(f"Evaluated, but shorter than the model expects: {_some(short)}.")
     for reason in ("missing", "broken"):
