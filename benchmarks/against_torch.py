@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 import torch
 
 import sva_jax as sva
@@ -75,54 +76,64 @@ def mog_pgd(load: Workload, rounds: int, best: tuple[str, str]) -> list[Row]:
     return [race_row(load, "mog+pgd, N = 8", times["ours"], times["torch"], " + ".join(best))]
 
 
-def search(
-    load: Workload, method: str, count: int, repeats: int, best: tuple[str, str], batch: int
+def searches(
+    load: Workload, attack: str, counts: dict[str, int], best: tuple[str, str], batch: int
 ) -> list[Row]:
-    """Ours in full. PyTorch's trial attacks all cost the same, so a few are timed and multiplied.
+    """Ours in full, for each search and its N. PyTorch runs one round, which is multiplied.
 
-    They are timed before and after each of our runs.
+    Half of that round comes before our runs, and half after.
     """
-    clip, attack = to_torch(load.clips[:1]), method.split("+")[1]
     sides = {
-        "torch": _attacker(load, *best, batch=batch),
-        "published": _attacker(load, "eager", "eager", shares=False),
+        "torch": _Round(_attacker(load, *best, batch=batch), load, attack),
+        "published": _Round(_attacker(load, "eager", "eager", shares=False), load, attack),
     }
-    pieces = {side: _pieces(attacker, clip, attack) for side, attacker in sides.items()}
-    samples = [runner for side in pieces.values() for runner in side.values()]
-    compiled, seconds = load.compile(method, count)  # spares a warm-up run of minutes
-    ours = Runner(partial(compiled, load.model, load.clips, jax.random.key(0)), first_call=seconds)
-    for runner in [*samples, *[ours, *samples] * repeats]:
+    ours = {}
+    for search, count in counts.items():
+        compiled, seconds = load.compile(f"{search}+{attack}", count)  # spares a warm-up of minutes
+        work = partial(compiled, load.model, load.clips, jax.random.key(0))
+        ours[search] = Runner(work, first_call=seconds)
+    before, after = zip(*(side.halves for side in sides.values()), strict=True)
+    gradients = [side.gradient for side in sides.values() if side.gradient]
+    repeats = 3 if attack == "fgsm" else 1  # of the search that takes seconds, not minutes
+    for runner in [*before, *gradients, *ours.values(), *[ours["fri"]] * (repeats - 1), *after]:
         runner.run()
 
-    rounds = count if "-g" in method else 1
-    row = {"load": str(load), "work": f"{method}, N = {count}", "ours": ours.summary()}
-    row |= {side: _extrapolate(pieces[side], sides[side], load, rounds) for side in sides}
-    if attack == "fgsm":  # PGD's random starts differ, so `agreement` checks it instead
-        scores = pieces["torch"]["trials"].answer[: load.length]
-        our_scores = ours.answer.scores[0, : len(scores)]
-        row["error"] = checked_error(method, our_scores, scores, _TOLERANCE["gradient"])
-    return [row]
+    rows = []
+    for search, runner in ours.items():
+        rounds = counts[search] if search == "fri-g" else 1
+        row = {"load": str(load), "work": f"{search}+{attack}, N = {counts[search]}"}
+        row |= {"ours": runner.summary()} | {n: side.times(rounds) for n, side in sides.items()}
+        if attack == "fgsm":  # PGD's random starts differ, so `agreement` checks it instead
+            scores = np.concatenate([half.answer for half in sides["torch"].halves])
+            tolerance = _TOLERANCE["gradient"]
+            row["error"] = checked_error(search, runner.answer.scores[0], scores, tolerance)
+        rows.append(row)
+    return rows
 
 
-def _pieces(attacker: Attacker, clip: torch.Tensor, attack: str) -> dict[str, Runner]:
-    known = attacker.shared_gradient(clip, attack)
-    frames = [index % clip.shape[2] for index in range(attacker.batch)]
-    attacker.trials(clip, frames, "fgsm", None)  # compiles both passes, outside the timing
-    pieces = {"trials": partial(attacker.trials, clip, frames, attack, known)}
-    if known is not None:
-        pieces["gradient"] = partial(attacker.mog, clip)
-    return {name: Runner(finished(work)) for name, work in pieces.items()}
+class _Round:
+    """PyTorch's trial attack on each frame of one clip."""
 
+    def __init__(self, attacker: Attacker, load: Workload, attack: str) -> None:
+        clip, self._load = to_torch(load.clips[:1]), load
+        known = attacker.shared_gradient(clip, attack)
+        attacker.trials(clip, [0] * attacker.batch, "fgsm", None)  # compiles outside the timing
+        self.gradient = None if known is None else Runner(finished(partial(attacker.mog, clip)))
+        self.halves = [
+            Runner(finished(partial(attacker.trials, clip, frames.tolist(), attack, known)))
+            for frames in np.split(np.arange(load.length), 2)
+        ]
 
-def _extrapolate(pieces: dict[str, Runner], attacker: Attacker, load: Workload, rounds: int) -> Row:
-    """Counts the trials, and one more for the final attack. Attacks between rounds are left out."""
-    trials = 1 + sum(load.length - used for used in range(rounds))
-    counts = {"trials": trials / attacker.batch, "gradient": rounds}
-    times = {name: runner.summary() for name, runner in pieces.items()}
-    return {
-        statistic: load.batch * sum(counts[name] * times[name][statistic] for name in times)
-        for statistic in ("median", "low", "high")
-    }
+    def times(self, rounds: int) -> Row:
+        """Adds one trial for the final attack, and leaves out the attacks between rounds."""
+        length, halves = self._load.length, [half.median for half in self.halves]
+        trials = 1 + sum(length - used for used in range(rounds))
+        gradients = rounds * self.gradient.median if self.gradient else 0
+        spread = {"median": sum(halves) / 2, "low": min(halves), "high": max(halves)}
+        return {
+            name: self._load.batch * (trials * 2 * seconds / length + gradients)
+            for name, seconds in spread.items()
+        }
 
 
 def agreement(load: Workload) -> list[Row]:

@@ -31,7 +31,7 @@ Case = tuple[str, Callable[[], Rows]]
 
 _HAS_TORCH = all(map(find_spec, ["torch", "torchvision"]))
 _TRAINED = ("i3d_r50", "r3d_18", "slowfast_r101")  # the paper's
-_SEARCHES = {"fri+fgsm": 8, "fri+pgd": 8, "fri-g+fgsm": 8, "fri-g+pgd": 2}
+_GREEDY_FRAMES = {"fgsm": 8, "pgd": 2}  # every round costs about the same
 
 
 def cases_with_torch(
@@ -54,8 +54,8 @@ def cases_with_torch(
     yield f"agreement/{name}", partial(races.agreement, small)
     if options.quick:
         yield (
-            f"searches/{name}/fri+fgsm",
-            partial(races.search, main, "fri+fgsm", 8, 1, best, batch),
+            f"searches/{name}/fgsm",
+            partial(races.searches, main, "fgsm", {"fri": 8}, best, batch),
         )
         return
 
@@ -69,13 +69,12 @@ def cases_with_torch(
     for label, load in shapes.items():
         yield f"shapes/{name}/{label}", partial(races.passes, load, rounds, winners)
 
-    trials_at_once = batch * (4 if _batching_pays(name, done) else 1)
-    for method, count in _SEARCHES.items():
-        count = options.greedy_frames or count if "-g" in method else count
-        repeats = rounds if method == "fri+fgsm" else 1  # the others take minutes
+    trials_at_once = min(batch * (4 if _batching_pays(name, done) else 1), main.length // 2)
+    for attack, count in _GREEDY_FRAMES.items():
+        counts = {"fri": 8, "fri-g": options.greedy_frames or count}
         yield (
-            f"searches/{name}/{method}",
-            partial(races.search, main, method, count, repeats, best, trials_at_once),
+            f"searches/{name}/{attack}",
+            partial(races.searches, main, attack, counts, best, trials_at_once),
         )
     if find_spec("foolbox"):
         yield f"passes/{name}/foolbox", partial(races.dense_pgd, main, rounds - 1)

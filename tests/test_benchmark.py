@@ -17,6 +17,15 @@ def test_every_form_in_pytorch_is_our_network(torch):
 
 
 @pytest.mark.slow
+def test_a_round_in_pytorch_gives_our_scores(torch):
+    from benchmarks import against_torch
+
+    forms = "channels-last", "eager"
+    (row,) = against_torch.searches(Workload("r3d_18", 4, 16), "fgsm", {"fri": 2}, forms, 2)
+    assert row["error"] < 1e-4 and row["torch"]["low"] <= row["torch"]["median"]
+
+
+@pytest.mark.slow
 def test_training_takes_the_steps_that_pytorch_takes(torch):
     from benchmarks import training
 
