@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sva_jax as sva
+from sva_jax.core.chunks import choose_chunks
 from sva_jax.models import layers
 from sva_jax.models.fast import nonlinear, plan, tiled, winograd
 from sva_jax.models.fast.barrier import barrier
@@ -227,6 +228,13 @@ def test_attacks_agree_with_and_without_the_fast_forms(demo_model):
     assert (fast.frames == slow.frames).all()
     assert relative_error(fast.scores, slow.scores) < 1e-4
     assert relative_error(fast.logits, slow.logits) < 1e-4
+
+
+def test_a_batch_judged_in_chunks_gives_each_clips_own_logits(demo_model):
+    clips = toys.motion_clips(demo_model.spec, 7)[0]
+    assert choose_chunks(clips.shape, None).clips < len(clips)
+    alone = np.concatenate([demo_model(clip[None]) for clip in clips])
+    assert relative_error(demo_model(clips), alone) < 1e-5
 
 
 def test_the_cone_skips_work_and_a_wrapper_drops_it(demo_model):

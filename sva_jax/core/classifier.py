@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
+from sva_jax.core.chunks import choose_chunks, map_in_chunks
 from sva_jax.core.pixels import as_clips, to_unit_range
 from sva_jax.core.sharding import Spread, on_each_device, spread_of
 from sva_jax.core.spec import ClipSpec
@@ -114,7 +115,15 @@ class Classifier:
 def _judge(model: Classifier, clips: Array, key: Array | None, spread: Spread | None) -> Array:
     def logits(shared: tuple[Classifier, Array | None], clips: Array) -> Array:
         model, key = shared
-        with jax.default_matmul_precision("highest"):
-            return model._apply(model.exact_apply_fn, to_unit_range(clips), key)
+
+        def on_batch(clips: Array) -> Array:
+            with jax.default_matmul_precision("highest"):
+                return model._apply(model.exact_apply_fn, to_unit_range(clips), key)
+
+        at_once = choose_chunks(clips.shape, None).clips
+        if len(clips) <= at_once or not isinstance(model.apply_fn, Accelerated):
+            return on_batch(clips)
+        # Our networks keep clips apart, and run faster where chunks reuse one piece of memory.
+        return map_in_chunks(lambda clip: on_batch(clip[None])[0], clips, at_once)
 
     return on_each_device(logits, spread, (model, key), clips)
