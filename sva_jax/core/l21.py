@@ -34,6 +34,9 @@ class L21(Strategy):
         if not (is_whole and self.step_size > 0 and self.penalty >= 0):
             raise ValueError(f"L21 needs whole steps, of a positive size, and a penalty: {self}.")
 
+    def region_sizes(self, count: int) -> set[int]:
+        return set()  # it changes all frames at once, so no shortcut is worth tracing
+
     def __call__(self, problem: Problem, count: int, key: PRNGKeyArray) -> tuple[Choice, Pixels]:
         region = problem.region(jnp.arange(problem.length))
         slopes = jnp.append(-jnp.sort(-_norms(problem.clean_pass().gradient)), 0)

@@ -1,12 +1,14 @@
 """How an attack's result fares after compression, and before other models."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from sva_jax.data.compression import compress, compressed
+from sva_jax.data.compression import compress
 from sva_jax.data.datasets.loading import Loaded
 from sva_jax.experiments.evaluation.attacking import Answer
 from sva_jax.experiments.evaluation.plan import Plan
@@ -31,16 +33,14 @@ class Judges:
         return {kind: entries for kind, entries in verdicts.items() if entries}
 
     def _compressed(self, answer: Answer, title: str, crf: int) -> dict[str, Any]:
-        sampled = answer.sampled
-
-        def after(clip: np.ndarray, changes: Any) -> np.ndarray:
-            if answer.video is None:
-                return compress(clip, crf)
-            return compressed(sampled.footage.changed(changes), crf).sample(sampled.spec).clip
-
-        attacked = after(answer.result.adversarial, answer.video and answer.video.changes)  # type: ignore[arg-type]
-        verdict = self._judge(answer.loaded, title, lambda: after(sampled.clip, {}), attacked, crf)
-        return {"crf": crf, **verdict}
+        sampled, video = answer.sampled, answer.video
+        if video:
+            attacked = video.read_clip(sampled.spec, crf=crf)
+            clean = partial(replace(video, changes={}).read_clip, sampled.spec, crf=crf)
+        else:
+            attacked = compress(answer.result.adversarial, crf)
+            clean = partial(compress, sampled.clip, crf)
+        return {"crf": crf, **self._judge(answer.loaded, title, clean, attacked, crf)}
 
     def _transferred(self, answer: Answer, title: str, other: str) -> dict[str, Any]:
         sampled = self._plan.clip_for(other, answer.loaded)
