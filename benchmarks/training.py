@@ -19,11 +19,11 @@ _LAYOUTS = {"eager": torch.contiguous_format, "channels-last": torch.channels_la
 
 def _our_steps(load: Workload) -> Callable[[], Tensor]:
     trainer = Trainer(load.model.apply_fn.module, sgd(_RATE, _MOMENTUM, _DECAY))
-    state = trainer.start(load.model.params)
+    state, step = trainer.start(load.model.params), trainer.stepper()
 
     def take_step() -> Tensor:
         nonlocal state
-        state, progress = trainer.step(state, load.clips, load.labels)
+        state, progress = step(state, load.clips, load.labels)
         return progress.loss
 
     return take_step

@@ -6,12 +6,13 @@ implementations, and that hides what these tests look for.
 
 from functools import partial
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import sva_jax as sva
@@ -275,3 +276,29 @@ def test_weight_gradients_are_right_after_preparation(demo_model):
 
     fast, plain = gradient(demo_model), gradient(sva.load_model("demo", plain=True))
     assert max(map(relative_error, jax.tree.leaves(fast), jax.tree.leaves(plain))) < 1e-4
+
+
+@settings(max_examples=6)
+@given(
+    features=st.sampled_from([2, 12]),
+    size=st.sampled_from([(1, 1, 1), (3, 1, 1)]),
+    stride=st.sampled_from([1, 2]),
+)
+@example(features=12, size=(1, 1, 1), stride=1)  # its moments are predicted
+def test_batch_norm_trains_as_flaxs_does(features, size, stride):
+    rng = np.random.default_rng(0)
+    x = jnp.float32(rng.normal(2, 1, (2, 4, 3, 5, 3)))
+    fast = layers.ConvNorm(features, size, (1, stride, stride), train=True)
+    plain = fast.clone(plain=True)
+    shapes = [jax.eval_shape(layer.init, jax.random.key(0), x) for layer in (plain, fast)]
+    assert shapes[0] == shapes[1]
+    variables = jax.tree.map(lambda one: jnp.float32(rng.normal(size=one.shape)), shapes[0])
+
+    def gradients_and_statistics(layer):
+        def loss(params, x):
+            y, new = layer.apply({**variables, "params": params}, x, mutable="batch_stats")
+            return jnp.sin(y).sum(), (y, new)
+
+        return jax.jit(jax.grad(loss, (0, 1), has_aux=True))(variables["params"], x)
+
+    chex.assert_trees_all_close(*map(gradients_and_statistics, (fast, plain)), rtol=1e-4, atol=3e-4)

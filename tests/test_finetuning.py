@@ -6,6 +6,7 @@ from pathlib import Path
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
@@ -15,6 +16,7 @@ from sva_jax.data.datasets.augmenting import training_batches
 from sva_jax.data.datasets.videos import Video
 from sva_jax.experiments.config_files import read_config
 from sva_jax.experiments.finetuning.config import Config
+from sva_jax.experiments.finetuning.recycling import recycling
 from tests import toys
 
 SETTINGS = {"model": "demo", "batch_size": 4, "flip": False, "learning_rate": 0.02, "epochs": 4}
@@ -127,3 +129,19 @@ def test_the_shipped_configs_have_the_authors_schedule(dataset):
     velocity = 1.0001 * (1 - 0.9 ** np.arange(1, 101)) / 0.1
     rates = 0.005 * np.repeat([1, 0.1, 0.01, 0.001], [40, 20, 20, 20])
     np.testing.assert_allclose(moves, rates * velocity, rtol=2e-5)
+
+
+def test_a_step_compiles_once_and_writes_over_the_last_ones_memory():
+    traces, places = [], []
+
+    def double(x):
+        traces.append(1)
+        return 2 * x, jnp.outer(x, x)
+
+    step, x = recycling(double), jnp.ones(256)
+    for _ in range(3):
+        x = step(x)
+        (kept,) = (array for array in jax.live_arrays() if array.shape == (256, 256))
+        places.append(kept.unsafe_buffer_pointer())
+        del kept
+    assert (x == 8).all() and len(traces) == len(set(places)) == 1

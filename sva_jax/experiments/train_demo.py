@@ -30,9 +30,9 @@ def main() -> None:
     stem = model.params["params"]["stem"]
     stem["kernel"] -= stem["kernel"].mean(axis=0, keepdims=True)
     trainer = Trainer(module, optimiser)
-    state = trainer.start(model.params)
+    state, step = trainer.start(model.params), trainer.stepper()
     for _ in track(range(STEPS), "Training"):
-        state, _ = trainer.step(state, *draw_batch())
+        state, _ = step(state, *draw_batch())
 
     model = dataclasses.replace(model, params=state.variables)
     tests = (draw_batch() for _ in range(TEST_BATCHES))

@@ -11,9 +11,9 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from sva_jax.models.fast import convolution, nonlinear
+from sva_jax.models.fast import convolution, moments, nonlinear
 from sva_jax.models.fast.cone import Activations, pointwise, slide, take_steps, whole
 from sva_jax.models.fast.window import Padding, Triple, make_windows
 
@@ -32,6 +32,9 @@ __all__ = [
     "whole",
 ]
 
+KEPT = "intermediates"  # the collection of what training keeps for its backward pass
+_MOMENTUM = 0.9  # of BatchNorm's running statistics
+
 
 class Conv(nn.Module):
     """A 3D convolution without bias. Its kernel is laid out (T, H, W, in, out), as Flax's is.
@@ -49,12 +52,18 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, x: Activations) -> Activations:
-        if self.depthwise and self.features != x.shape[-1]:
-            raise ValueError(
-                f"A depthwise layer keeps its {x.shape[-1]} channels: {self.features}."
-            )
-        shape = (*self.size, 1 if self.depthwise else x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(self.dtype)
+        return self._convolve(x, self._kernel(x.shape[-1]))
+
+    @nn.nowrap
+    def _kernel(self, inputs: int) -> Array:
+        if self.depthwise and self.features != inputs:
+            raise ValueError(f"A depthwise layer keeps its {inputs} channels: {self.features}.")
+        shape = (*self.size, 1 if self.depthwise else inputs, self.features)
+        return self.param("kernel", nn.initializers.he_normal(), shape)
+
+    @nn.nowrap
+    def _convolve(self, x: Activations, kernel: Array) -> Activations:
+        kernel = kernel.astype(self.dtype)
         windows = make_windows(x.shape[1:-1], self.size, self.strides, self.padding)
         convolve = convolution.convolve_natively if self.plain else convolution.convolve
         return slide(
@@ -70,11 +79,37 @@ class ConvNorm(Conv):
 
     @nn.compact
     def __call__(self, x: Activations) -> Activations:
-        # In training, centring x again for the gradient is cheaper than keeping a second copy.
-        norm = (nn.remat(nn.BatchNorm) if self.train else nn.BatchNorm)(
-            not self.train, momentum=0.9, epsilon=self.epsilon, dtype=self.dtype, name="norm"
-        )
-        return pointwise(norm, super().__call__(x))
+        kernel, options = self._kernel(x.shape[-1]), {"epsilon": self.epsilon, "name": "norm"}
+        if self.plain or not self.train:
+            norm = nn.BatchNorm(not self.train, momentum=_MOMENTUM, dtype=self.dtype, **options)
+            return pointwise(norm, self._convolve(x, kernel))
+        x, affine = whole(x), _TrainingNorm(**options)
+        self.sow(KEPT, "input", x)
+        is_pointwise = self.size == self.strides == (1, 1, 1)
+        if is_pointwise and moments.predicting_pays(x.shape, self.features):
+            scale, shift = affine(moments.predict(x, kernel[0, 0, 0]))
+            return (whole(self._convolve(x, kernel * scale)) + shift).astype(self.dtype)
+        y = whole(self._convolve(x, kernel))
+        self.sow(KEPT, "output", y)
+        scale, shift = affine(moments.measure(y))
+        return (y * scale + shift).astype(self.dtype)
+
+
+class _TrainingNorm(nn.Module):
+    """`nn.BatchNorm` with the same variables, as a scale and a shift that are left to apply."""
+
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, batch: moments.Moments) -> tuple[Array, Array]:
+        shape = batch.mean.shape
+        for name, start, value in zip(("mean", "var"), (jnp.zeros, jnp.ones), batch, strict=True):
+            running = self.variable("batch_stats", name, start, shape)
+            if not self.is_initializing():
+                running.value = _MOMENTUM * running.value + (1 - _MOMENTUM) * value
+        scale = self.param("scale", nn.initializers.ones, shape)
+        scale = scale * lax.rsqrt(batch.variance + self.epsilon)
+        return scale, self.param("bias", nn.initializers.zeros, shape) - batch.mean * scale
 
 
 def max_pool(

@@ -86,13 +86,12 @@ def finetune(
         steps, saved_at = range(diary.step, settings.epochs * steps_per_epoch), time.monotonic()
         assert model.spec is not None
         options: Any = {"seed": settings.seed, "flip": settings.flip, "on_fault": warn}
+        take_step = trainer.stepper()
         on_progress(diary.step, steps.stop)
         for clips, positions in training_batches(
             videos, model.spec, settings.batch_size, steps, **options
         ):
-            state, progress = trainer.step(
-                state, *jax.device_put((clips, labels[positions]), split)
-            )
+            state, progress = take_step(state, *jax.device_put((clips, labels[positions]), split))
             diary.add(*map(float, progress))
             if is_epochs_end := diary.step % steps_per_epoch == 0:
                 model = dataclasses.replace(model, params=state.variables)

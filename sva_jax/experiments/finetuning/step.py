@@ -1,7 +1,7 @@
 """One step of supervised training, for any of our networks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -12,6 +12,8 @@ from jax import Array
 
 from sva_jax.core.losses import cross_entropy
 from sva_jax.core.pixels import to_unit_range
+from sva_jax.experiments.finetuning.recycling import recycling
+from sva_jax.models.layers import KEPT
 
 
 class TrainingState(NamedTuple):
@@ -22,6 +24,9 @@ class TrainingState(NamedTuple):
 class Progress(NamedTuple):
     loss: Array  # NaN if the step diverged
     accuracy: Array
+
+
+Step = Callable[[TrainingState, Array, Array], tuple[TrainingState, Progress]]
 
 
 def sgd(
@@ -41,30 +46,36 @@ class Trainer:
     updates_statistics: bool = True  # otherwise BatchNorm uses its running ones, and keeps them
 
     def start(self, variables: Any) -> TrainingState:
-        variables = jax.tree.map(jnp.array, variables)  # a copy, for `step` to use up
+        variables = jax.tree.map(jnp.array, variables)  # a copy, for the steps to use up
         return TrainingState(variables, self.optimiser.init(self._trained(variables)))
 
-    @partial(jax.jit, static_argnames="self", donate_argnames="state")
-    def step(
-        self, state: TrainingState, clips: Array, labels: Array
-    ) -> tuple[TrainingState, Progress]:
-        """Descends on the batch's cross-entropy. The new state takes over the old one's memory."""
+    def stepper(self) -> Step:
+        """A function that descends on a batch's cross-entropy. It uses up the state it is given."""
+        return recycling(self._step)
 
+    def _step(
+        self, state: TrainingState, clips: Array, labels: Array
+    ) -> tuple[tuple[TrainingState, Progress], Any]:
         def variables_with(trained: Any) -> Any:
             return {**state.variables, "params": {**state.variables["params"], **trained}}
 
         def loss_fn(trained: Any) -> tuple[Array, Any]:
-            options: Any = {"train": self.updates_statistics, "mutable": "batch_stats"}
-            outputs = self.module.apply(variables_with(trained), to_unit_range(clips), **options)
-            return cross_entropy(outputs[0], labels).mean(), outputs
+            options: Any = {"train": self.updates_statistics, "mutable": ["batch_stats", KEPT]}
+            logits, made = self.module.apply(
+                variables_with(trained), to_unit_range(clips), **options
+            )
+            kept = {id(array): array for array in jax.tree.leaves(made.pop(KEPT, ()))}
+            return cross_entropy(logits, labels).mean(), (logits, made, list(kept.values()))
 
         trained = self._trained(state.variables)
-        (loss, (logits, statistics)), gradient = jax.value_and_grad(loss_fn, has_aux=True)(trained)
+        with_gradient = jax.value_and_grad(loss_fn, has_aux=True)
+        (loss, (logits, statistics, kept)), gradient = with_gradient(trained)
         updates, optimiser_state = self.optimiser.update(gradient, state.optimiser_state, trained)
-        variables = {**variables_with(optax.apply_updates(trained, updates)), **statistics}
-        loss = jnp.where(jnp.isfinite(optax.tree.norm(updates)), loss, jnp.nan)
+        trained = optax.apply_updates(trained, updates)
+        state = TrainingState({**variables_with(trained), **statistics}, optimiser_state)
+        loss = jnp.where(jnp.isfinite(optax.tree.sum(trained)), loss, jnp.nan)
         accuracy = (logits.argmax(axis=-1) == labels).mean()
-        return TrainingState(variables, optimiser_state), Progress(loss, accuracy)
+        return (state, Progress(loss, accuracy)), (kept, gradient)
 
     def _trained(self, variables: Any) -> Any:
         params = variables["params"]

@@ -48,15 +48,7 @@ class _Side(NamedTuple):
 
 def transform_kernel(kernel: Array, plan: Plan) -> Array:
     """(T, H, W, in, out) to `plan.kernel_shape`."""
-    spare = [
-        (0, axis.window.size * fold - size)
-        for axis, fold, size in zip(plan.axes, plan.folds, kernel.shape, strict=False)
-    ]
-    kernel = _fold(jnp.pad(kernel, [*spare, (0, 0), (0, 0)]), plan.folds, first_axis=0)
-    tiled = [index for index, tile in enumerate(plan.tiles) if tile > 1]
-    kernel = jnp.moveaxis(kernel, tiled, range(len(tiled)))
-    matrices = [plan.axes[index].transforms.kernel for index in tiled]
-    return _multiply_axes(matrices, kernel).reshape(plan.kernel_shape)
+    return _multiply_axes(_kernel_matrices(plan), _arrange(kernel, plan)).reshape(plan.kernel_shape)
 
 
 def convolve(x: Array, kernel: Array, plan: Plan) -> Array:
@@ -97,14 +89,36 @@ def kernel_gradient(x: Array, dy: Array, plan: Plan) -> Array:
     inputs, outputs = _sides(plan.axes, len(x), plan.block_count(len(x)))
     x, dy = _pixels(_pad_and_fold(x, plan)), _pixels(dy)
 
-    def add_block(total: Array, input_rows: Array, output_rows: Array) -> Array:
+    def of_block(input_rows: Array, output_rows: Array) -> Array:
         encoded = inputs.encode(x, input_rows), outputs.encode(dy, output_rows)
-        return total + jnp.einsum("pti,pto->pio", *encoded)
+        return jnp.einsum("pti,pto->pio", *encoded)
 
-    total = _over_blocks(add_block, _zeros_after(dy, plan.kernel_shape), inputs, outputs)
+    if len(inputs.rows) == 1:  # adding to zeros would be two more passes over a large kernel
+        x, dy = barrier((x, dy))  # or XLA encodes x in the forward pass, and keeps it
+        total = of_block(inputs.rows[0], outputs.rows[0])
+    else:
+        zeros = _zeros_after(dy, plan.kernel_shape)
+        total = _over_blocks(lambda total, *rows: total + of_block(*rows), zeros, inputs, outputs)
     _, windows, *channels, _ = plan.geometry
     kernel = jnp.zeros_like(x, shape=(*(window.size for window in windows), *channels))
-    return jax.linear_transpose(lambda kernel: transform_kernel(kernel, plan), kernel)(total)[0]
+    # By hand, because JAX's transpose of these products would copy each result to turn it round.
+    taps = _multiply_axes([matrix.T for matrix in _kernel_matrices(plan)], total)
+    return jax.linear_transpose(lambda kernel: _arrange(kernel, plan), kernel)(taps.ravel())[0]
+
+
+def _kernel_matrices(plan: Plan) -> list[np.ndarray]:
+    return [axis.transforms.kernel for axis in plan.axes if axis.tile > 1]
+
+
+def _arrange(kernel: Array, plan: Plan) -> Array:
+    """Folded, with the axes that have tiles first, and flattened."""
+    spare = [
+        (0, axis.window.size * fold - size)
+        for axis, fold, size in zip(plan.axes, plan.folds, kernel.shape, strict=False)
+    ]
+    kernel = _fold(jnp.pad(kernel, [*spare, (0, 0), (0, 0)]), plan.folds, first_axis=0)
+    tiled = [index for index, tile in enumerate(plan.tiles) if tile > 1]
+    return jnp.moveaxis(kernel, tiled, range(len(tiled))).ravel()
 
 
 def _map(
