@@ -9,9 +9,13 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import av
+import numpy as np
 import pytest
 
 import sva_jax as sva
+from sva_jax.data import decoding
+from sva_jax.data.video import sample_clips
 from tests import toys
 
 ATTACK = ("--model", "demo", "--frames", "2", "--method", "mog+fgsm")
@@ -54,19 +58,31 @@ def test_training_does_not_start_without_room_for_a_checkpoint(tmp_path, monkeyp
         sva.finetune(model="demo", data={"kind": "motions"}, out=tmp_path, on_progress=pytest.fail)
 
 
-def test_a_video_cut_at_any_byte_is_read_as_far_as_it_goes_or_named(video, tmp_path, demo_model):
-    whole, content, lengths = sva.read_clip(video, demo_model.spec), video.read_bytes(), set()
+@pytest.mark.parametrize("suffix", [".mkv", ".avi", ".mp4"])
+def test_a_video_cut_at_any_byte_is_nearly_whole_or_named(tmp_path, suffix):
+    frames = np.random.default_rng(0).integers(256, size=(100, 32, 32, 3), dtype=np.uint8)
+    sva.write_clip(path := tmp_path / f"cut{suffix}", frames)
+    content, spec, refusals = path.read_bytes(), sva.ClipSpec(num_frames=4, resize=32, crop=32), 0
     for size in range(0, len(content), len(content) // 40):
-        (tmp_path / "cut.mkv").write_bytes(content[:size])
+        path.write_bytes(content[:size])
         try:
-            clip = sva.read_clip(tmp_path / "cut.mkv", demo_model.spec)
+            assert sample_clips(path, [spec])[0].footage.length >= 94
         except ValueError as error:
-            assert "cut.mkv" in str(error)
-        else:
-            frames = {frame.tobytes() for frame in clip}
-            assert frames == {frame.tobytes() for frame in whole[: len(frames)]}
-            lengths.add(len(frames))
-    assert len(lengths) > 10
+            assert path.name in str(error)
+            refusals += 1
+    assert refusals > 35
+
+
+def test_sound_that_outlasts_the_picture_is_no_cut(tmp_path):
+    with av.open(tmp_path / "v.mkv", "w") as file:
+        picture = file.add_stream("ffv1", 25, width=8, height=8)
+        sound = file.add_stream("pcm_s16le", 8000, layout="mono")
+        for _ in range(5):
+            file.mux(picture.encode(av.VideoFrame.from_ndarray(np.zeros((8, 8, 3), np.uint8))))
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 24000), np.int16), layout="mono")
+        silence.sample_rate = 8000
+        file.mux([*picture.encode(), *sound.encode(silence), *sound.encode()])
+    assert decoding.likely_length(tmp_path / "v.mkv") == 5
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from av.sidedata.sidedata import Type as SideData
 from sva_jax.data.sampling import Picture
 
 MOST_PIXELS = 8192 * 8192
+_LEAST_SHARE = 0.95  # of the length that a file's header states
 
 # Old files carry tags that are not UTF-8. PyAV 19 ignores them by itself, and dropped the option.
 _TAG_OPTIONS: dict[str, Any] = (
@@ -62,10 +63,28 @@ def pictures(path: Path) -> Iterator[Picture]:
 
 
 def likely_length(path: Path) -> int:
-    """The number of packets that should give a frame. Counting them needs no decoding."""
+    """The number of packets that should give a frame. Counting them needs no decoding.
+
+    It refuses a file that is cut off, whose middle, and so whose clip, would be another one.
+    """
+    length, end, is_torn = 0, 0.0, False
     with open_video(path) as stream:
-        packets = stream.container.demux(stream)  # type: ignore[attr-defined]
-        return sum(packet.size > 0 and not packet.is_discard for packet in packets)
+        container: Any = stream.container
+        for packet in container.demux():
+            if packet.size and packet.pts is not None:
+                end = max(end, (packet.pts + (packet.duration or 0)) * packet.time_base)
+            length += packet.stream is stream and packet.size > 0 and not packet.is_discard
+            is_torn |= packet.is_corrupt
+        # Whole files miscount their frames too. Matroska has no count, and drops a torn packet.
+        share = length / stream.frames if is_torn and stream.frames else 1
+        if "matroska" in container.format.name and container.duration:
+            share = (end + 1 / (stream.guessed_rate or 1)) * av.time_base / container.duration
+    if share < _LEAST_SHARE:
+        raise ValueError(
+            f"{path} is cut off after about {float(share):.0%} of its length. To use what is left, "
+            "copy it with ffmpeg -c copy."
+        )
+    return length
 
 
 def picture(frame: av.VideoFrame, stream: av.VideoStream) -> Picture:
