@@ -41,11 +41,11 @@ _NAMES_BY_MODULE = {
     "core.usage": ["Usage"],
     "data.compression": ["compress"],
     "data.video": ["read_clip", "write_clip"],
+    "experiments.attacked": ["AttackedVideo"],
     "experiments.evaluation.run": ["evaluate"],
     "experiments.finetuning.run": ["finetune"],
     "experiments.reporting.report": ["write_report"],
     "experiments.whole_video.api": ["attack_video"],
-    "experiments.whole_video.source": ["AttackedVideo"],
     "models.network": ["Network"],
     "models.loading": ["load_model", "save_model"],
 }

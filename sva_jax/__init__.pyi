@@ -42,11 +42,11 @@ from sva_jax.core.usage import Usage as Usage
 from sva_jax.data.compression import compress as compress
 from sva_jax.data.video import read_clip as read_clip
 from sva_jax.data.video import write_clip as write_clip
+from sva_jax.experiments.attacked import AttackedVideo as AttackedVideo
 from sva_jax.experiments.evaluation.run import evaluate as evaluate
 from sva_jax.experiments.finetuning.run import finetune as finetune
 from sva_jax.experiments.reporting.report import write_report as write_report
 from sva_jax.experiments.whole_video.api import attack_video as attack_video
-from sva_jax.experiments.whole_video.source import AttackedVideo as AttackedVideo
 from sva_jax.models.loading import load_model as load_model
 from sva_jax.models.loading import save_model as save_model
 from sva_jax.models.network import Network as Network

@@ -1,5 +1,6 @@
 """The `sva` command, as a user runs it."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -214,17 +215,45 @@ def test_two_frames_fool_real_i3d(run, real_clips, i3d_checkpoint, tmp_path):
     assert json.loads(output)["class"] == record["adversarial_class"] != "throwing discus"
 
 
-def test_a_traced_program_is_kept_until_anything_changes(tmp_path, monkeypatch):
+def test_a_traced_program_is_kept_until_anything_changes(tmp_path, monkeypatch, demo_model):
     monkeypatch.setenv("SVA_CACHE", str(tmp_path))
     traces = []
 
-    def scaled(factor, size=2):
-        programs._loaded.clear()  # as in a new process
-        function = programs.kept_jit(lambda x: traces.append(1) or factor * x, f"times {factor}")
-        return float(function(np.ones(size)).sum())
+    def scale(model, x, factor):
+        traces.append(1)
+        return factor * x
 
+    def scaled(factor, size=2, model=demo_model):
+        programs._loaded.clear()  # as in a new process
+        return float(programs.call_kept(scale, model, np.ones(size), factor=factor).sum())
+
+    scale.__module__ = "sva_jax.toy"
     assert (scaled(2), scaled(2), len(traces)) == (4, 4, 1)
     assert (scaled(3), scaled(2, size=3), len(traces)) == (6, 6, 3)
     for path in (tmp_path / "compiled").iterdir():
         path.write_bytes(path.read_bytes()[:-9])
     assert (scaled(2), len(traces)) == (4, 4)
+    for bits in (3, 4, 4):
+        scaled(2, model=sva.defend(demo_model, sva.BitDepth(bits), differentiable=False))
+    assert len(traces) == 6
+
+
+def test_no_program_with_a_users_code_in_it_is_kept(tmp_path, monkeypatch, demo_model):
+    monkeypatch.setenv("SVA_CACHE", str(tmp_path))
+
+    @dataclasses.dataclass(frozen=True)
+    class OwnAttack(sva.FGSM):
+        pass
+
+    def probe(model, **options):
+        return np.zeros(1)
+
+    programs.call_kept(probe, demo_model)
+    probe.__module__ = "sva_jax.toy"
+    programs.call_kept(probe, sva.Classifier(lambda params, clips: clips, None))
+    programs.call_kept(probe, sva.defend(demo_model, lambda clip: clip, differentiable=True))
+    programs.call_kept(probe, demo_model, loss=lambda logits, label: logits[label])
+    programs.call_kept(probe, demo_model, settings=[(sva.Method(sva.Uniform(), OwnAttack()), 1)])
+    assert not list(tmp_path.iterdir())
+    programs.call_kept(probe, demo_model, settings=[(sva.Auto(), 1)], loss=sva.log_odds)
+    assert len(list(tmp_path.rglob("traced-*"))) == 1

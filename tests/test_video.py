@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import sva_jax as sva
 from sva_jax.data import decoding
 from sva_jax.data.resize import plan_resize
-from sva_jax.data.video import sample_clip
+from sva_jax.data.video import sample_clips
 
 SPEC = sva.ClipSpec(num_frames=4, stride=2, resize=16, crop=16)
 
@@ -61,7 +61,7 @@ def test_a_saved_clip_reads_back_unchanged(tmp_path, name):
 )
 def test_frames_come_from_the_middle_or_spread_over_a_short_video(tmp_path, length, expected):
     sva.write_clip(tmp_path / "v.mkv", numbered(length))
-    sampled = sample_clip(tmp_path / "v.mkv", SPEC)
+    sampled = sample_clips(tmp_path / "v.mkv", [SPEC])[0]
     assert sampled.source_frames.tolist() == expected
     assert (sampled.clip == numbered(length, 16)[expected]).all()
 
@@ -224,7 +224,7 @@ def test_awkward_real_videos_look_as_a_player_shows_them(real_clips):
             with pytest.raises(ValueError, match="only audio"):
                 sva.read_clip(path, spec)
             continue
-        sampled = sample_clip(path, spec)
+        sampled = sample_clips(path, [spec])[0]
         assert sampled.footage.length == int(row["frames"]), path.name
         height, width = spec.resized(int(row["display_height"]), int(row["display_width"]))
         shown = shown_by_ffmpeg(path, sampled.source_frames[3], width, height)
@@ -235,4 +235,6 @@ def test_awkward_real_videos_look_as_a_player_shows_them(real_clips):
 @pytest.mark.slow
 def test_dataset_clips_have_their_true_length(real_clips):
     for row in _index(real_clips / "index.csv"):
-        assert sample_clip(real_clips / row["path"], SPEC).footage.length == int(row["frames"])
+        assert sample_clips(real_clips / row["path"], [SPEC])[0].footage.length == int(
+            row["frames"]
+        )

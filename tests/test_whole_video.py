@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import sva_jax as sva
 from sva_jax.data import decoding
 from sva_jax.data.sampling import Footage
-from sva_jax.data.video import sample_clip
+from sva_jax.data.video import sample_clips
 from sva_jax.experiments.whole_video.source import Source
 from tests import toys
 from tests.toys import KEY, records
@@ -52,7 +52,7 @@ def test_only_n_source_frames_change_and_the_file_gives_the_result(tmp_path, len
     change = np.abs(decoded(saved).astype(int) - clean).max(axis=(1, 2, 3))
     assert np.flatnonzero(change).tolist() == sorted(attacked.source_frames)
     assert (len(attacked.source_frames), change.max()) == (min(2, length), 30)
-    again, result = sample_clip(saved, SPEC), attacked.result
+    again, result = sample_clips(saved, [SPEC])[0], attacked.result
     assert again.footage.frame_rate == pytest.approx(30000 / 1001)
     assert (again.clip == result.adversarial).all() and result.success
     assert (result.mask == np.isin(again.source_frames, attacked.source_frames)).all()
@@ -173,6 +173,6 @@ def test_every_awkward_video_reads_back_as_it_was_attacked(real_clips, tmp_path)
         if row["frames"].isdigit() and 0 < int(row["frames"]) < 100:
             attacked = sva.attack_video(model, path, KEY, num_frames=1, method="mog+fgsm")
             attacked.write(tmp_path / "v.mkv")
-            again = sample_clip(tmp_path / "v.mkv", model.spec)
+            again = sample_clips(tmp_path / "v.mkv", [model.spec])[0]
             assert again.footage.length == int(row["frames"]), path.name
             assert (again.clip == attacked.result.adversarial).all(), path.name

@@ -22,14 +22,9 @@ _CONTAINERS = {".mkv": "matroska", ".avi": "avi", ".mp4": "mp4"}
 
 def read_clip(path: PathLike, spec: ClipSpec) -> UInt8[np.ndarray, "T H W 3"]:
     """The clip that `spec` describes, upright and in RGB. Only its own frames are ever held."""
-    return sample_clip(path, spec).clip
-
-
-def sample_clip(path: PathLike, spec: ClipSpec) -> SampledClip:
-    """As `read_clip`, with where the frames came from."""
     if not isinstance(spec, ClipSpec):
         raise TypeError(f"Reading a clip needs a ClipSpec, such as model.spec, but got {spec!r}.")
-    return sample_clips(Path(path), [spec])[0]
+    return sample_clips(Path(path), [spec])[0].clip
 
 
 def sample_clips(

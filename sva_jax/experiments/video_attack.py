@@ -4,12 +4,12 @@ import dataclasses
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from sva_jax import __version__
 from sva_jax.core.api import search_and_attack
@@ -19,12 +19,12 @@ from sva_jax.core.classifier import Classifier
 from sva_jax.core.method import Strategy
 from sva_jax.core.names import method_name
 from sva_jax.core.pixels import whole_levels
-from sva_jax.core.result import Result, Status
+from sva_jax.core.result import Status
 from sva_jax.data.sampling import SampledClip
-from sva_jax.data.video import write_clip
+from sva_jax.experiments.attacked import AttackedClip
 from sva_jax.experiments.destinations import RESULT_FILES
-from sva_jax.experiments.programs import classify, program_of
-from sva_jax.experiments.whole_video.source import AttackedVideo, Source
+from sva_jax.experiments.programs import call_kept, classify
+from sva_jax.experiments.whole_video.source import Source
 from sva_jax.files import staged
 
 RESULT_VERSION = 1
@@ -56,40 +56,35 @@ class VideoAttack:
     """One video's result, without the batch axis."""
 
     video: str
-    sampled: SampledClip
+    attacked: AttackedClip
     model: Classifier
     settings: Settings
     label: int
-    result: Result
     nothing_to_attack: str | None  # the reason
-    whole: AttackedVideo | None  # if the whole video was attacked
 
     def record(self) -> dict[str, Any]:
         """The contents of result.json."""
-        settings, result, names = self.settings, self.result, self.model.class_names
+        settings, result, names = self.settings, self.attacked.result, self.model.class_names
         assert names is not None and self.model.spec is not None
-        frames = result.frames[result.frames >= 0]
-        attacked = "fooled" if result.success else "survived"
-        in_clip = result.adversarial.astype(np.int16) - self.sampled.clip
-        change = np.abs(self.whole.differences if self.whole else in_clip)
+        outcome = "fooled" if result.success else "survived"
         return {
             "version": RESULT_VERSION,
             "video": self.video,
-            "outcome": "nothing to attack" if self.nothing_to_attack else attacked,
+            "outcome": "nothing to attack" if self.nothing_to_attack else outcome,
             "reason": self.nothing_to_attack,
             "success": bool(result.success),
-            "frames": frames.tolist(),
-            "source_frames": self.sampled.source_frames[frames].tolist(),
+            "frames": self.attacked.frames,
+            "source_frames": self.attacked.source_frames,
             "label": names[self.label],
             "target": None if settings.target is None else names[settings.target],
             **_prediction("clean", result.clean_logits, names),
             **_prediction("adversarial", result.logits, names),
-            "largest_change_in_levels": int(change.max(initial=0)),
+            "largest_change_in_levels": int(np.abs(self.attacked.differences).max(initial=0)),
             "status": Status(int(result.status)).name.lower(),
             "forward_passes": int(result.forward_passes),
             "gradient_passes": int(result.gradient_passes),
             "scores": result.scores.tolist(),
-            "clip_source_frames": self.sampled.source_frames.tolist(),
+            "clip_source_frames": self.attacked.sampled.source_frames.tolist(),
             "settings": {
                 "model": settings.model,
                 "weights": settings.weights,
@@ -114,12 +109,9 @@ class VideoAttack:
         with staged(folder, merge=overwrite) as draft:
             draft.mkdir()
             clip_file, figure_file, record_file = (draft / name for name in RESULT_FILES)
-            if self.whole:
-                self.whole.write(clip_file)
-            else:
-                write_clip(clip_file, self.result.adversarial)
-            names = self.model.class_names or ()
-            figure_file.write_bytes(draw_summary(record, self.sampled.clip, self.result, names))
+            self.attacked.write(clip_file)
+            clean, names = self.attacked.sampled.clip, self.model.class_names or ()
+            figure_file.write_bytes(draw_summary(record, clean, self.attacked.result, names))
             record_file.write_text(
                 json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace"
             )
@@ -129,33 +121,38 @@ def start_attack(
     video: str, sampled: SampledClip, model: Classifier, settings: Settings
 ) -> Callable[[], VideoAttack]:
     """Returns once the attack is compiled and running. Call the result to wait for it."""
-    prediction = int(classify(model, sampled.clip).argmax())
+    source = Source(model, sampled) if settings.whole_video else None
+    prediction = int((source.clean_logits if source else classify(model, sampled.clip)).argmax())
     label = prediction if settings.label is None else settings.label
     reason = None
     if prediction == settings.target:
         reason = "the prediction is already the target"
     elif prediction != label:
         reason = "the clip is already misclassified"
-    source = Source(model, sampled) if settings.whole_video else None
-    inputs = (source.model, source.frames) if source else (model, sampled.clip)
-    count = 0 if reason else min(settings.num_frames, len(inputs[1]))
-    static = {"method": settings.method, "num_frames": count}
-
-    def attack(model: Classifier, clip: Array, values: dict[str, Any], seed: Array) -> dict:
-        key = jax.random.key(seed)
-        return vars(search_and_attack(model, clip[None], key=key, **values, **static))  # type: ignore[arg-type]
-
-    targets = None if settings.target is None else np.array([settings.target])
-    values = {"labels": np.array([label]), "targets": targets, "eps": float(settings.eps)}
-    program = program_of(model, attack, f"attack {static}")
-    running = program(*inputs, values, np.uint32(settings.seed))
+    victim, frames = (source.model, source.frames) if source else (model, sampled.clip)
+    running = call_kept(
+        search_and_attack,
+        victim,
+        frames[None],
+        np.array([label]),
+        jax.random.key(np.uint32(settings.seed)),
+        num_frames=0 if reason else min(settings.num_frames, len(frames)),
+        eps=np.float32(settings.eps),
+        method=settings.method,
+        targets=None if settings.target is None else np.array([settings.target]),
+    )
 
     def wait() -> VideoAttack:
-        result = Result(**{name: np.asarray(batch)[0] for name, batch in running.items()})
-        whole = source.attacked(result, label, settings.target) if source else None
-        result = whole.result if whole else result
-        result = dataclasses.replace(result, success=result.success & (reason is None))
-        return VideoAttack(video, sampled, model, settings, label, result, reason, whole)
+        result = jax.tree.map(itemgetter(0), jax.device_get(running))
+        attacked = (
+            source.attacked(result, label, settings.target)
+            if source
+            else AttackedClip(result, sampled)
+        )
+        if reason:
+            result = dataclasses.replace(attacked.result, success=np.False_)  # type: ignore[arg-type]
+            attacked = dataclasses.replace(attacked, result=result)
+        return VideoAttack(video, attacked, model, settings, label, reason)
 
     return wait
 

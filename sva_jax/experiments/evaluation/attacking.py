@@ -19,9 +19,10 @@ from sva_jax.core.searches import Dense
 from sva_jax.core.sharding import local_shardings
 from sva_jax.core.sharing import family
 from sva_jax.data.datasets.loading import Loaded
-from sva_jax.data.sampling import SampledClip
+from sva_jax.experiments.attacked import AttackedClip
 from sva_jax.experiments.evaluation.plan import Plan, Setting
-from sva_jax.experiments.whole_video.source import AttackedVideo, Source
+from sva_jax.experiments.programs import call_kept
+from sva_jax.experiments.whole_video.source import Source
 
 _MOST_CLIPS_A_DEVICE = 32
 
@@ -29,9 +30,7 @@ _MOST_CLIPS_A_DEVICE = 32
 class Answer(NamedTuple):
     loaded: Loaded
     column: int  # of the setting
-    sampled: SampledClip
-    result: Result  # of one clip, in NumPy
-    video: AttackedVideo | None = None  # if the whole video was attacked
+    attacked: AttackedClip
 
 
 class Attacker:
@@ -71,7 +70,7 @@ class Attacker:
         for row, loaded in enumerate(batch):
             for column, result in zip(columns, results, strict=True):
                 own = jax.tree.map(itemgetter(row), result)
-                yield Answer(loaded, column, self.plan.clip_for(title, loaded), own)
+                yield Answer(loaded, column, AttackedClip(own, self.plan.clip_for(title, loaded)))
 
     def _on_whole_video(
         self, title: str, batch: list[Loaded], columns: list[int]
@@ -81,8 +80,9 @@ class Attacker:
         goal = int(plan.labels[title][loaded.position]), plan.target(title, loaded.position)
         results = self._sweep(source.model, source.frames[None], batch, columns)
         for column, result in zip(columns, results, strict=True):
-            video = source.attacked(jax.tree.map(itemgetter(0), result), *goal)
-            yield Answer(loaded, column, video.sampled, video.result, video)
+            yield Answer(
+                loaded, column, source.attacked(jax.tree.map(itemgetter(0), result), *goal)
+            )
 
     def _sweep(
         self, model: Classifier, clips: Any, batch: list[Loaded], columns: list[int]
@@ -92,13 +92,14 @@ class Attacker:
         positions = [loaded.position for loaded in batch]
         works = [self._work(plan.settings[column], clips.shape[1]) for column in columns]
         targets = [plan.target(title, position) for position in positions]
-        results = sweep(
+        results = call_kept(
+            sweep,
             model,
             clips,
             plan.labels[title][positions],
             plan.keys(positions),
             settings=(distinct := list(dict.fromkeys(works))),
-            eps=eps,
+            eps=np.float32(eps),
             targets=np.array(targets) if plan.config.targeted else None,
             loss=getattr(losses, plan.config.loss),
         )

@@ -15,6 +15,7 @@ from pydantic import (
 from sva_jax.core.defences import Defence
 from sva_jax.core.method import Strategy
 from sva_jax.core.names import DEFAULT_METHOD, as_method, method_name
+from sva_jax.core.parts import Part
 from sva_jax.data.compression import MOST_CRF
 from sva_jax.experiments.config_files import Section, read_config
 from sva_jax.experiments.data_config import DataConfig
@@ -40,20 +41,19 @@ def _each(parse: Any) -> BeforeValidator:
 
 
 def _as_method(value: Any) -> Strategy:
-    """A name, a method, or a table as `to_dict` writes it."""
-    try:
-        return as_method(Strategy.from_dict(value) if isinstance(value, dict) else value)
-    except TypeError as error:
-        raise ValueError(f"{value} is not a method: {error}") from None
+    return as_method(_from_table(Strategy, "method", value))
 
 
 def _as_defence(value: Any) -> Any:
-    """A class's name, or a table as `to_dict` writes it."""
-    table = {"kind": value} if isinstance(value, str) else value
+    return _from_table(Defence, "defence", {"kind": value} if isinstance(value, str) else value)
+
+
+def _from_table(base: type[Part], noun: str, value: Any) -> Any:
+    """Reads a table as `to_dict` writes it, and passes anything else on."""
     try:
-        return Defence.from_dict(table) if isinstance(table, dict) else table
+        return base.from_dict(value) if isinstance(value, dict) else value
     except TypeError as error:
-        raise ValueError(f"{value} is not a defence: {error}") from None
+        raise ValueError(f"{value} is not a {noun}: {error}") from None
 
 
 class ModelEntry(ModelConfig):

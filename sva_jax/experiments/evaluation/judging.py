@@ -1,18 +1,17 @@
 """How an attack's result fares after compression, and before other models."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from sva_jax.data.compression import compress
 from sva_jax.data.datasets.loading import Loaded
 from sva_jax.experiments.evaluation.attacking import Answer
 from sva_jax.experiments.evaluation.plan import Plan
 from sva_jax.experiments.evaluation.records import rank_of
+from sva_jax.experiments.programs import classify
 
 
 class Judges:
@@ -28,25 +27,18 @@ class Judges:
         others = [other for other in plan.models if other != title and plan.config.transfer]
         verdicts = {
             "compressed": [self._compressed(answer, title, crf) for crf in plan.config.crf],
-            "transfer": [self._transferred(answer, title, other) for other in others],
+            "transfer": [self._transferred(answer, other) for other in others],
         }
         return {kind: entries for kind, entries in verdicts.items() if entries}
 
     def _compressed(self, answer: Answer, title: str, crf: int) -> dict[str, Any]:
-        sampled, video = answer.sampled, answer.video
-        if video:
-            attacked = video.read_clip(sampled.spec, crf=crf)
-            clean = partial(replace(video, changes={}).read_clip, sampled.spec, crf=crf)
-        else:
-            attacked = compress(answer.result.adversarial, crf)
-            clean = partial(compress, sampled.clip, crf)
+        clean = partial(answer.attacked.undone().after_h264, crf)
+        attacked = answer.attacked.after_h264(crf)
         return {"crf": crf, **self._judge(answer.loaded, title, clean, attacked, crf)}
 
-    def _transferred(self, answer: Answer, title: str, other: str) -> dict[str, Any]:
+    def _transferred(self, answer: Answer, other: str) -> dict[str, Any]:
         sampled = self._plan.clip_for(other, answer.loaded)
-        attacked: Any = answer.result.adversarial
-        if answer.video is not None:
-            attacked = sampled.clip_after(answer.video.changes)
+        attacked = answer.attacked.in_place_of(sampled)
         return {"model": other, **self._judge(answer.loaded, other, lambda: sampled.clip, attacked)}
 
     def _judge(
@@ -61,7 +53,7 @@ class Judges:
 
         def logits(clip: np.ndarray) -> np.ndarray:
             key = jax.random.fold_in(plan.keys([position])[0], 2**31 - 1)  # no attack draws this
-            return np.asarray(plan.models[title](clip[None], key))[0]
+            return classify(plan.models[title], clip, key)
 
         if (place := (title, position, crf)) not in self._clean:
             self._clean[place] = logits(clean())

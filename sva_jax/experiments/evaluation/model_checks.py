@@ -6,6 +6,7 @@ import numpy as np
 from sva_jax.core.api import mog_scores
 from sva_jax.core.classifier import Accelerated, Classifier
 from sva_jax.core.pixels import LEVELS
+from sva_jax.experiments.programs import call_kept
 
 _ROUNDING = 1e-4
 
@@ -17,7 +18,8 @@ def check_model(title: str, model: Classifier, clip: np.ndarray) -> None:
     try:
         if not is_ours:
             _check_logits(model, clip, key)
-        if not mog_scores(model, clip[None], np.zeros(1, int), key).any():  # refuses a softmax too
+        # For a user's model, this refuses a softmax too.
+        if not call_kept(mog_scores, model, clip[None], np.zeros(1, int), key).any():
             raise ValueError(
                 "Its gradient is zero everywhere, so every attack would be blind and it would "
                 "look robust. Look for rounding or stop_gradient in it."

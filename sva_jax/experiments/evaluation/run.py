@@ -13,7 +13,6 @@ import numpy as np
 
 from sva_jax.core.classifier import Classifier
 from sva_jax.data.datasets.loading import Loaded, load
-from sva_jax.data.video import write_clip
 from sva_jax.experiments.evaluation import hosts
 from sva_jax.experiments.evaluation.attacking import Answer, Attacker
 from sva_jax.experiments.evaluation.config import load_config
@@ -122,17 +121,14 @@ def _record(answer: Answer, plan: Plan, folder: Path) -> Record:
     record = {
         "video": video.name,
         **key._asdict(),
-        **outcome(answer, label, names or ()),
+        **outcome(answer.attacked, label, names or ()),
     }
     if (target := plan.target(key.model, position)) is not None:
         record["target"] = target
     if plan.config.save_clips:  # before its record, so that a record always has its clip
         setting = f"{key.model}-{key.method}-N{key.num_frames}-eps{key.eps * 255:g}"
         record["clip"] = f"clips/{_file_name(setting)}/{_file_name(video.name)}.mkv"
-        if answer.video:
-            answer.video.write(folder / record["clip"])
-        else:
-            write_clip(folder / record["clip"], answer.result.adversarial)
+        answer.attacked.write(folder / record["clip"])
     return record
 
 

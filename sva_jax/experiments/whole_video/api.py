@@ -12,8 +12,8 @@ from sva_jax.core.api import search_and_attack
 from sva_jax.core.checks import check_count
 from sva_jax.core.classifier import Classifier
 from sva_jax.data.video import sample_clips
-from sva_jax.experiments.programs import classify
-from sva_jax.experiments.whole_video.source import AttackedVideo, Source
+from sva_jax.experiments.attacked import AttackedVideo
+from sva_jax.experiments.whole_video.source import Source
 from sva_jax.files import PathLike
 
 
@@ -42,8 +42,8 @@ def attack_video(
         raise ValueError("To read a video, the model needs a spec.")
     check_count("num_frames", num_frames, 0, model.spec.num_frames)
     (sampled,) = sample_clips(Path(path), [model.spec], keep_pictures=True)
-    label = int(classify(model, sampled.clip).argmax()) if label is None else label
     source = Source(model, sampled)
+    label = int(source.clean_logits.argmax()) if label is None else label
     options["num_frames"] = min(num_frames, len(source.frames))
     options["targets"] = None if target is None else np.array([target])
     found = search_and_attack(source.model, source.frames[None], np.array([label]), key, **options)

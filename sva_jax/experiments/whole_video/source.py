@@ -1,7 +1,7 @@
 """Turns a sampled video into an ordinary attack's inputs, and that attack's result back."""
 
 import dataclasses
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,56 +11,13 @@ from sva_jax.core.classifier import Classifier
 from sva_jax.core.goal import Goal
 from sva_jax.core.losses import log_odds
 from sva_jax.core.result import Result, Status
-from sva_jax.core.spec import ClipSpec
-from sva_jax.data.compression import compressed
 from sva_jax.data.resize import Taps
-from sva_jax.data.sampling import Footage, Picture, SampledClip
-from sva_jax.data.video import write_footage
+from sva_jax.data.sampling import SampledClip
+from sva_jax.experiments.attacked import AttackedVideo
 from sva_jax.experiments.programs import classify
 from sva_jax.experiments.whole_video.source_model import Sampling, SourceModel
-from sva_jax.files import PathLike
 
 _SIZE_STEP = 32  # windows are padded to multiples of this, so that fewer sizes need compiling
-
-
-@dataclass(frozen=True)
-class AttackedVideo:
-    """A video in which a few frames have changed.
-
-    Attributes:
-        result: As the model sees it, in NumPy and without a batch axis. `adversarial` is the clip
-            that the changed video gives. `frames` has each chosen frame's first place in the clip,
-            and `mask` all its places.
-        changes: The new pictures, by their numbers in the video, in the order picked.
-    """
-
-    result: Result
-    changes: dict[int, Picture]
-    sampled: SampledClip
-
-    @property
-    def source_frames(self) -> list[int]:
-        return list(self.changes)
-
-    @property
-    def footage(self) -> Footage:
-        return self.sampled.footage.changed(self.changes)
-
-    @property
-    def differences(self) -> np.ndarray:
-        """The changes in levels, at the video's size. Rounding can add a level to the clip's."""
-        before = self.sampled.pictures or {}
-        return np.array(
-            [new.pixels.astype(np.int16) - before[n].pixels for n, new in self.changes.items()]
-        )
-
-    def write(self, path: PathLike) -> None:
-        """Saves it losslessly, at the source's size, length and frame rate, without sound."""
-        write_footage(path, self.footage)
-
-    def read_clip(self, spec: ClipSpec, *, crf: int | None = None) -> np.ndarray:
-        """What a model with this spec sees of it, after H.264 if there is a CRF."""
-        return (self.footage if crf is None else compressed(self.footage, crf)).sample(spec).clip
 
 
 class Source:
@@ -88,6 +45,10 @@ class Source:
         apply_fn = SourceModel(model.apply_fn, model.random)
         self.model = Classifier(apply_fn, params, random=model.random)
 
+    @cached_property
+    def clean_logits(self) -> np.ndarray:
+        return classify(self._model, self._sampled.clip)
+
     def attacked(self, found: Result, label: int, target: int | None) -> AttackedVideo:
         """From the result on `frames`. It is judged again, on the clips that the files give."""
         chosen, changes = found.frames[found.frames >= 0], {}
@@ -103,12 +64,12 @@ class Source:
             "mask": found.mask[self._sources],
             "scores": found.scores[self._sources],
             "adversarial": clip,
-            "clean_logits": classify(self._model, self._sampled.clip),
+            "clean_logits": self.clean_logits,
             "logits": logits,
             "success": is_met & (found.status != Status.INVALID_INPUT),
         }
         result = jax.device_get(dataclasses.replace(found, **as_clip))
-        return AttackedVideo(result, changes, self._sampled)
+        return AttackedVideo(result, self._sampled, changes)
 
 
 def _window(taps: Taps) -> tuple[np.ndarray, slice]:
