@@ -61,7 +61,8 @@ def commands(name: str, video: Path, folder: Path) -> Works:
     (folder / "train.toml").write_text(config)
 
     def sva_command(*arguments: Any) -> None:
-        shutil.rmtree(folder / "out", ignore_errors=True)
+        if "--out" in arguments:
+            shutil.rmtree(folder / "out", ignore_errors=True)
         command = [sys.executable, *SVA, *map(str, arguments)]
         environment = {**os.environ, "SVA_CACHE": str(folder / "cache")}
         subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
@@ -71,9 +72,11 @@ def commands(name: str, video: Path, folder: Path) -> Works:
         "--help": ["--help"],
         "models": ["models"],
         "convert": ["convert", "random", "--model", name, "--out", "w", "--overwrite"],
+        "demo": ["demo", "--out", "out"],
         "predict": ["predict", video, "--weights", "w"],
         "attack": ["attack", video, *options],
         f"evaluate, {_VIDEOS} videos": ["evaluate", "--data=videos", "--method=mog+fgsm", *options],
+        "report": ["report", "out"],
         f"finetune, {_VIDEOS} videos": ["finetune", "train.toml", "--out", "out"],
     }
     return {f"sva {title}": partial(sva_command, *line) for title, line in lines.items()}

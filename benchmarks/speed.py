@@ -30,7 +30,7 @@ Rows = list[Row]
 Case = tuple[str, Callable[[], Rows]]
 
 _HAS_TORCH = all(map(find_spec, ["torch", "torchvision"]))
-_TRAINED = ("i3d_r50", "r3d_18", "slowfast_r101")  # the paper's
+_PAPERS_MODELS = ("i3d_r50", "r3d_18", "slowfast_r101")
 _GREEDY_FRAMES = {"fgsm": 8, "pgd": 2}  # every round costs about the same
 
 
@@ -97,9 +97,9 @@ def cases_of_every_model(options: argparse.Namespace) -> Iterator[Case]:
         if name in FURTHER_CROPS:
             load = Workload(name, 32, side, options.batch)
             yield f"models/{name}", partial(races.passes, load, options.rounds, {"gradient": forms})
-        for batch in (2 * options.batch, 8 * options.batch) if name in _TRAINED else ():
-            load = Workload(name, 32, 112, batch)  # the authors train at this size
-            yield f"training/{name}/{batch}", partial(training.step, load, options.rounds)
+        for batch in (2, 8) if name in _PAPERS_MODELS else (2,):
+            load = Workload(name, 32, 112, batch * options.batch)  # the authors train at this size
+            yield f"training/{name}/{load.batch}", partial(training.step, load, options.rounds)
 
 
 def _batching_pays(name: str, done: dict[str, Rows]) -> bool:

@@ -1,7 +1,7 @@
 """One attack's outcome with the video that it came from, for measuring and saving."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -34,7 +34,8 @@ class AttackedClip:
     @property
     def differences(self) -> np.ndarray:
         """The chosen frames' changes, in levels."""
-        clean, attacked = self.sampled.clip[self.frames], self.result.adversarial[self.frames,]
+        clean: Any = self.sampled.clip[self.frames]
+        attacked = np.take(self.result.adversarial, self.frames, axis=0)
         if attacked.dtype == np.uint8:
             return np.subtract(attacked, clean, dtype=np.int16)
         return np.subtract(attacked, to_unit_range(clean), dtype=np.float64) * LEVELS

@@ -79,11 +79,17 @@ class ConvNorm(Conv):
 
     @nn.compact
     def __call__(self, x: Activations) -> Activations:
-        kernel, options = self._kernel(x.shape[-1]), {"epsilon": self.epsilon, "name": "norm"}
+        kernel = self._kernel(x.shape[-1])
         if self.plain or not self.train:
-            norm = nn.BatchNorm(not self.train, momentum=_MOMENTUM, dtype=self.dtype, **options)
+            norm = nn.BatchNorm(
+                not self.train,
+                momentum=_MOMENTUM,
+                epsilon=self.epsilon,
+                dtype=self.dtype,
+                name="norm",
+            )
             return pointwise(norm, self._convolve(x, kernel))
-        x, affine = whole(x), _TrainingNorm(**options)
+        x, affine = whole(x), _TrainingNorm(self.epsilon, name="norm")
         self.sow(KEPT, "input", x)
         is_pointwise = self.size == self.strides == (1, 1, 1)
         if is_pointwise and moments.predicting_pays(x.shape, self.features):

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from sva_jax.core.losses import cross_entropy
 from sva_jax.core.pixels import to_unit_range
@@ -26,7 +27,7 @@ class Progress(NamedTuple):
     accuracy: Array
 
 
-Step = Callable[[TrainingState, Array, Array], tuple[TrainingState, Progress]]
+Step = Callable[[TrainingState, ArrayLike, ArrayLike], tuple[TrainingState, Progress]]
 
 
 def sgd(
@@ -61,6 +62,7 @@ class Trainer:
 
         def loss_fn(trained: Any) -> tuple[Array, Any]:
             options: Any = {"train": self.updates_statistics, "mutable": ["batch_stats", KEPT]}
+            made: Any
             logits, made = self.module.apply(
                 variables_with(trained), to_unit_range(clips), **options
             )

@@ -2,7 +2,6 @@
 
 from functools import reduce
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -28,9 +27,22 @@ def input_gradient(dy: Array, kernel: Array, geometry: Geometry) -> Array:
 
 
 def kernel_gradient(x: Array, dy: Array, geometry: Geometry) -> Array:
-    padding = [(*window.padding, 0) for window in geometry.windows]
-    sums = [(tap * dy).sum(axis=(0, 1, 2, 3)) for tap in _taps(x, padding, geometry.windows)]
-    return jnp.stack(sums).reshape(*(window.size for window in geometry.windows), 1, -1)
+    sizes, strides, _ = zip(Window(1), *geometry.windows, Window(1), strict=True)
+    x = _padded(x, [(*window.padding, 0) for window in geometry.windows])
+    spans = np.subtract(x.shape, sizes) + 1
+    spans[1] = 1
+
+    def product(offset: Array, step: int) -> Array:
+        start = [0, offset[0] + step * strides[1], offset[1], offset[2], 0]
+        tap = lax.dynamic_slice(x, start, spans, allow_negative_indices=False)
+        return lax.slice(tap, [0] * x.ndim, spans, strides) * dy[:, step : step + 1]
+
+    def of_tap(offset: Array) -> Array:
+        # Time is added up by hand, in the same loop. Before a reduction, XLA would copy the tap.
+        total = reduce(lax.add, (product(offset, step) for step in range(dy.shape[1])))
+        return barrier(total).sum(axis=(0, 1, 2, 3))
+
+    return lax.map(of_tap, np.array([*np.ndindex(sizes[1:-1])])).reshape(*sizes[1:-1], 1, -1)
 
 
 def _weighted_sum(taps: list[Array], kernel: Array) -> Array:
@@ -43,8 +55,12 @@ def _taps(
     x: Array, padding: list[tuple[int, int, int]], windows: tuple[Window, ...]
 ) -> list[Array]:
     """For each offset within the windows, the inputs at that offset of every position."""
-    x = lax.pad(x, np.array(0, x.dtype), [(0, 0, 0), *padding, (0, 0, 0)])
-    x = barrier(x)  # fused, the padding would be redone for every tap
+    x = _padded(x, padding)
     sizes, strides, _ = zip(Window(1), *windows, Window(1), strict=True)
     spans = np.subtract(x.shape, sizes) + 1
     return [lax.slice(x, offset, offset + spans, strides) for offset in np.ndindex(sizes)]
+
+
+def _padded(x: Array, padding: list[tuple[int, int, int]]) -> Array:
+    x = lax.pad(x, np.array(0, x.dtype), [(0, 0, 0), *padding, (0, 0, 0)])
+    return barrier(x)  # fused, the padding would be redone for every tap

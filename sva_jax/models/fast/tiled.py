@@ -235,9 +235,14 @@ def _fold(x: Array, folds: Sequence[int], first_axis: int) -> Array:
     if prod(folds) == 1:
         return x
     before, lengths, (channels, *after) = np.split(np.array(x.shape), [first_axis, first_axis + 3])
-    lengths = lengths // folds
-    x = barrier(x)  # fused with what made x, the transpose is four times slower
-    x = x.reshape(*before, *np.stack([lengths, folds], 1).flat, channels, *after)
-    x = jnp.moveaxis(x, (first_axis + 1, first_axis + 3), (first_axis + 3, first_axis + 4))
+    time, height, width = lengths // folds
+    x = barrier(x)  # fused with what made x, the copy is four times slower
+    x = x.reshape(*before, time, folds[0], height, folds[1], width, folds[2] * channels, *after)
+    # Joining the phases is several times faster than a transpose, and so is its gradient.
+    phases = [
+        phase
+        for in_time in jnp.unstack(x, axis=first_axis + 1)
+        for phase in jnp.unstack(in_time, axis=first_axis + 2)
+    ]
     # Without the barrier, XLA would copy the result once more on its way into a loop.
-    return barrier(x.reshape(*before, *lengths, channels * prod(folds), *after))
+    return barrier(jnp.concatenate(phases, axis=first_axis + 3))
