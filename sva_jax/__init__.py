@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `sva --help` waits for no JAX, and the core for no PyAV.
 # __init__.pyi lists them again for type checkers.

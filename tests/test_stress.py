@@ -10,6 +10,7 @@ import sys
 from types import SimpleNamespace
 
 import av
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -50,6 +51,13 @@ def test_a_full_disk_is_named_and_the_earlier_result_stays(run, video, tmp_path,
     code, _, errors = run("attack", video, *ATTACK, "--eps", "9/255", "--out", out, "--overwrite")
     assert (code, errors.splitlines()[-1]) == (1, f"Error: No space left on device: {out / NAME}")
     assert {path: path.read_bytes() for path in (out / NAME).iterdir()} == earlier
+
+
+@pytest.mark.parametrize("allocate", [np.empty, jnp.zeros])
+def test_running_out_of_memory_is_one_line(run, video, monkeypatch, allocate):
+    monkeypatch.setattr(decoding, "likely_length", lambda _: np.asarray(allocate((2**25, 2**25))))
+    code, _, errors = run("predict", video, "--model", "demo")
+    assert code == 1 and errors.splitlines()[-1].startswith("Error: There is too little memory.")
 
 
 def test_training_does_not_start_without_room_for_a_checkpoint(tmp_path, monkeypatch):

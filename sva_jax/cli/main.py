@@ -46,3 +46,9 @@ def main(arguments: list[str] | None = None) -> None:
     except (ValueError, OSError, ImportError) as error:
         report_error(error)
         sys.exit(1)
+    except (MemoryError, RuntimeError) as error:  # XLA's own class is a RuntimeError
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
+            raise
+        cause = str(error).partition("\n")[0]
+        report_error(f"There is too little memory. Try a smaller batch or a shorter clip. {cause}")
+        sys.exit(1)
