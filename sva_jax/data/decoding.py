@@ -70,15 +70,17 @@ def likely_length(path: Path) -> int:
     length, end, is_torn = 0, 0.0, False
     with open_video(path) as stream:
         container: Any = stream.container
+        one_frame = 1 / (stream.guessed_rate or 1)
         for packet in container.demux():
             if packet.size and packet.pts is not None:
-                end = max(end, (packet.pts + (packet.duration or 0)) * packet.time_base)
+                duration = (packet.duration or 0) * packet.time_base or one_frame
+                end = max(end, packet.pts * packet.time_base + duration)
             length += packet.stream is stream and packet.size > 0 and not packet.is_discard
             is_torn |= packet.is_corrupt
         # Whole files miscount their frames too. Matroska has no count, and drops a torn packet.
         share = length / stream.frames if is_torn and stream.frames else 1
         if "matroska" in container.format.name and container.duration:
-            share = (end + 1 / (stream.guessed_rate or 1)) * av.time_base / container.duration
+            share = end * av.time_base / container.duration
     if share < _LEAST_SHARE:
         raise ValueError(
             f"{path} is cut off after about {float(share):.0%} of its length. To use what is left, "

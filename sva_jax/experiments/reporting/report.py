@@ -105,7 +105,7 @@ def _markdown(runs: list[RunSummary], plots: list[list[_Plot]]) -> str:
 
 
 def _latex(runs: list[RunSummary]) -> str:
-    blocks = [r"% Needs \usepackage{booktabs,graphicx}"]
+    blocks = [r"% Needs \usepackage{booktabs,graphicx}, and XeLaTeX for names in other scripts"]
     for run in runs:
         for exhibit in exhibits(run):
             caption = " ".join([f"{exhibit.title}: {run.title}.", *run.warnings, exhibit.legend])

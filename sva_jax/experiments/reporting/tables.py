@@ -42,15 +42,18 @@ def markdown_table(table: Table) -> str:
 
 
 def latex_text(text: str) -> str:
-    return one_line(text).translate(str.maketrans(_LATEX))
+    return re.sub("-(?=-)", "-{}", one_line(text).translate(str.maketrans(_LATEX)))  # not a dash
 
 
 def latex_table(table: Table, caption: str) -> str:
-    header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in table)
+    names, *body = ([*map(latex_text, row)] for row in table)
+    # A header of two lines keeps the table narrow, and so its type large.
+    stacked = [r"\shortstack{" + name.replace(" ", r"\\", 1) + "}" for name in names]
+    header, *rows = (" & ".join(row) + r" \\" for row in (stacked, *body))
     alignment = "l" * TEXT_COLUMNS + "r" * (len(table[0]) - TEXT_COLUMNS)
     return "\n".join([
         r"\begin{table*}",
-        rf"\caption{{{latex_text(caption)}}}",
+        rf"\caption{{{latex_text(caption)}}}\smallskip",
         rf"\resizebox{{\textwidth}}{{!}}{{\begin{{tabular}}{{{alignment}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}}",
