@@ -9,6 +9,8 @@ from torch import Tensor
 Network = Callable[[Tensor], Tensor]
 
 EPS, STEPS = 2 / 255, 4
+# As a share of the loss. After PGD on I3D, PyTorch's own two layouts differ by 2e-4.
+_TIE = 2e-4
 
 
 def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
@@ -79,15 +81,17 @@ class Attacker:
             losses.append(log_odds(logits, self.labels))
         return torch.cat(losses)
 
-    def greedy_fri(self, clip: Tensor, count: int, name: str) -> tuple[list[int], Tensor]:
-        """One clip's frames, and its logits after the attack."""
+    def greedy_fri(self, clip: Tensor, in_ties: list[int], name: str) -> tuple[list[int], Tensor]:
+        """One clip's frames, and its logits after the attack. `in_ties` has a frame a round."""
         chosen: list[int] = []
         working = clip
         clean_gradient = self.shared_gradient(clip, name)
-        for _ in range(count):
+        for preferred in in_ties:
             known = self.shared_gradient(working, name) if chosen else clean_gradient
             unused = [frame for frame in range(clip.shape[2]) if frame not in chosen]
-            chosen.append(unused[int(self.trials(working, unused, name, known).argmax())])
+            losses = self.trials(working, unused, name, known)
+            losses += _TIE * losses.max().abs() * (losses.new_tensor(unused) == preferred)
+            chosen.append(unused[int(losses.argmax())])
             frames = torch.tensor([chosen], device=clip.device)
             working = self.attack(clip, frames, name, clean_gradient)
         return chosen, self.logits(working)

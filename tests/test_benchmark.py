@@ -31,3 +31,18 @@ def test_training_takes_the_steps_that_pytorch_takes(torch):
 
     (row,) = training.step(Workload("r3d_18", 4, 32, batch=4), rounds=2)
     assert row["error"] < 1e-3
+
+
+@pytest.mark.slow
+def test_pytorchs_search_follows_ours_only_in_a_tie(torch):
+    from benchmarks.torch_attacks import Attacker
+
+    def chosen(weights, preferred):
+        def network(clips):
+            logit = clips.sum((1, 3, 4)) @ torch.tensor(weights)
+            return torch.stack([0 * logit, logit], 1)
+
+        attacker = Attacker(network, network, torch.zeros(1, dtype=int))
+        return attacker.greedy_fri(torch.zeros(1, 1, 3, 1, 1), [preferred], "fgsm")[0]
+
+    assert (chosen([1, 2.0001, 2], 2), chosen([1, 2.001, 2], 2)) == ([2], [1])
