@@ -69,8 +69,9 @@ def cases_with_torch(
     for label, load in shapes.items():
         yield f"shapes/{name}/{label}", partial(races.passes, load, rounds, winners)
 
-    trials_at_once = min(batch * (4 if _batching_pays(name, done) else 1), main.length // 2)
-    for attack, count in _GREEDY_FRAMES.items():
+    # Without that case, PyTorch's trials might run in a slower way than they could.
+    for attack, count in _GREEDY_FRAMES.items() if f"shapes/{name}/batch" in done else ():
+        trials_at_once = min(batch * (4 if _batching_pays(name, done) else 1), main.length // 2)
         counts = {"fri": 8, "fri-g": options.greedy_frames or count}
         yield (
             f"searches/{name}/{attack}",
@@ -105,10 +106,10 @@ def cases_of_every_model(options: argparse.Namespace) -> Iterator[Case]:
 def _batching_pays(name: str, done: dict[str, Rows]) -> bool:
     """Whether PyTorch spends less on each clip in a batch four times as large."""
     one, four = (
-        sum(row["torch"]["median"] for row in done.get(case, []))
+        sum(row["torch"]["median"] for row in done[case])
         for case in (f"passes/{name}", f"shapes/{name}/batch")
     )
-    return 0 < four < 4 * one
+    return four < 4 * one
 
 
 def cases_without_torch(name: str, options: argparse.Namespace) -> Iterator[Case]:
