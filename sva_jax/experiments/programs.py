@@ -29,13 +29,14 @@ def call_kept(function: Callable[..., Any], model: Classifier, *inputs: Any, **o
     """`function(model, *inputs, **options)`, which gives an array or a `Result`.
 
     As under jit, the values of arrays go unchecked. Whatever involves a user's code is simply
-    called, because nothing would tell us when that code changes.
+    called, because nothing would tell us when that code changes. So is work on several devices.
     """
     leaves, structure = jax.tree.flatten(((model, *inputs), options))
     arrays = {place: leaf for place, leaf in enumerate(leaves) if hasattr(leaf, "shape")}
     static = {place: leaf for place, leaf in enumerate(leaves) if place not in arrays}
     names = [_name(value) for value in (function, model.apply_fn, *static.values())]
-    if None in names or jax.device_count() > 1:
+    is_spread = any(len(x.devices()) > 1 for x in arrays.values() if isinstance(x, jax.Array))
+    if None in names or is_spread or jax.process_count() > 1:
         return function(model, *inputs, **options)
 
     def program(*values: jax.Array) -> Any:
