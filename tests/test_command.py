@@ -66,6 +66,7 @@ def test_attack_saves_what_it_reports(run, video, tmp_path, demo_model):
     assert imread(folder / "summary.png").std() > 0.1
 
 
+@pytest.mark.slow
 def test_the_fewest_frames_and_a_set_effort(run, video, tmp_path):
     options = ("--model", "demo", "--eps", "16/255", "--frames", "Fewest", "--effort", 4)
     assert run("attack", video, *options, "--out", tmp_path)[0] == 0

@@ -220,6 +220,7 @@ def test_the_cone_is_exact_at_the_ends_and_where_patches_overlap(network, length
         assert max(map(relative_error, *compare(variables, clip))) < 1e-9
 
 
+@pytest.mark.slow
 def test_attacks_agree_with_and_without_the_fast_forms(demo_model):
     clips = toys.motion_clips(sva.ClipSpec(num_frames=16, resize=15, crop=15), 1)[0] / np.float32(
         255

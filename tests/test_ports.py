@@ -23,6 +23,7 @@ def test_the_demo_model_is_small_and_classifies_new_clips(demo_model):
     assert (ASSETS / "demo.safetensors").stat().st_size < 1e6
 
 
+@pytest.mark.slow
 def test_bfloat16_drives_the_attack_but_not_the_verdict(demo_model):
     clips, labels = toys.motion_clips(demo_model.spec, 1)
     reduced = sva.load_model("demo", dtype="bfloat16")
