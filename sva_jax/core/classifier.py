@@ -7,13 +7,12 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
 from sva_jax.core.chunks import choose_chunks, map_in_chunks
-from sva_jax.core.pixels import as_clips, to_unit_range
+from sva_jax.core.pixels import as_clips, at_least_float32, to_unit_range
 from sva_jax.core.sharding import Spread, on_each_device, spread_of
 from sva_jax.core.spec import ClipSpec
 
@@ -108,7 +107,7 @@ class Classifier:
             raise ValueError(
                 f"The model must return logits of shape ({len(clips)}, K), not {shape}."
             )
-        return logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+        return at_least_float32(logits)
 
 
 @partial(jax.jit, static_argnames="spread")

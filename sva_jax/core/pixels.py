@@ -49,3 +49,7 @@ def with_frames(clip: Array, frames: Array, pixels: Array) -> Array:
 def whole_levels(eps: Any) -> Any:
     """How many 8-bit levels fit in eps. The allowance lets a rounded 2/255 count as 2."""
     return (LEVELS * eps + 0.001) // 1
+
+
+def at_least_float32(x: Array) -> Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from sva_jax.core.pixels import at_least_float32
 from sva_jax.models.fast import convolution, moments, nonlinear
 from sva_jax.models.fast.cone import Activations, pointwise, slide, take_steps, whole
 from sva_jax.models.fast.window import Padding, Triple, make_windows
@@ -161,8 +162,7 @@ def mean_features(x: Activations, pool: Triple | None = None) -> Array:
     With `pool`, it is the mean over the positions of an average pool, so the edges weigh less.
     Where the map is smaller than the pool, as under a 112-pixel crop, the pool shrinks to fit.
     """
-    x = whole(x)
-    x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    x = at_least_float32(whole(x))
     if pool is None:
         return x.mean(axis=(1, 2, 3))
     for size in pool:

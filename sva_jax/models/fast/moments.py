@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from sva_jax.core.pixels import at_least_float32
+
 # In multiply-adds: keeping one output, and passing over it for its moments and their gradients.
 _MEASURE_VALUE = 300
 
@@ -18,14 +20,14 @@ class Moments(NamedTuple):
 
 
 def measure(x: Float[Array, "... C"]) -> Moments:
-    x, axes = _at_least_float32(x), tuple(range(x.ndim - 1))
+    x, axes = at_least_float32(x), tuple(range(x.ndim - 1))
     mean = x.mean(axes)
     return Moments(mean, jnp.maximum((x * x).mean(axes) - mean**2, 0))
 
 
 def predict(x: Float[Array, "... inputs"], matrix: Float[Array, "inputs C"]) -> Moments:
     """Equals `measure(x @ matrix)`, from the covariance of x."""
-    x, matrix = _at_least_float32(x), _at_least_float32(matrix)
+    x, matrix = at_least_float32(x), at_least_float32(matrix)
     mean = x.mean(tuple(range(x.ndim - 1)))
     covariance = _gram(x) / prod(x.shape[:-1]) - jnp.outer(mean, mean)
     variance = (matrix * _contract(covariance, matrix)).sum(axis=0)
@@ -55,7 +57,3 @@ def _contract(left: Array, right: Array) -> Array:
     """Sums over all of `right`'s axes but the last, at a precision that a variance survives."""
     axes = tuple(range(right.ndim - 1))
     return jnp.tensordot(left, right, (axes, axes), precision=lax.Precision.HIGHEST)
-
-
-def _at_least_float32(x: Array) -> Array:
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
