@@ -12,7 +12,7 @@ import numpy as np
 
 import sva_jax as sva
 from benchmarks.timing import PeakMemory, timed
-from sva_jax.data.datasets.videos import video_files
+from sva_jax.datasets.videos import video_files
 
 
 def speed(root: Path, count: int = 8) -> None:

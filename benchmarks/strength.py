@@ -14,10 +14,10 @@ import sva_jax as sva
 from benchmarks import strength_outside, strength_races
 from benchmarks.strength_arena import Arena, Records
 from sva_jax.cli.startup import start_jax
-from sva_jax.experiments.evaluation.config import load_config
-from sva_jax.experiments.reporting.tables import Table, markdown_table
-from sva_jax.experiments.statistics import wilson_interval
+from sva_jax.evaluation.config import load_config
 from sva_jax.files import staged
+from sva_jax.reporting.tables import Table, markdown_table
+from sva_jax.runs.statistics import wilson_interval
 
 _PAPER = {"pixels": "float32"}  # as the authors do, they attack clips that are never rounded
 _IN_FULL: Any = {"frames": 1, "top5": True}

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import sva_jax as sva
-from sva_jax.data.datasets.videos import Video
-from sva_jax.experiments.evaluation.config import Config
-from sva_jax.experiments.evaluation.plan import make_plan
-from sva_jax.experiments.evaluation.store import read_entries
+from sva_jax.datasets.videos import Video
+from sva_jax.evaluation.config import Config
+from sva_jax.evaluation.plan import make_plan
+from sva_jax.runs.store import read_entries
 
 Records = list[dict[str, Any]]
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import sva_jax as sva
 from benchmarks.strength_arena import Arena
-from sva_jax.experiments.reporting.exhibits import exhibits
-from sva_jax.experiments.reporting.tables import Table
+from sva_jax.reporting.exhibits import exhibits
+from sva_jax.reporting.tables import Table
 
 _CLIPS = 12
 

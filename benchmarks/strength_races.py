@@ -11,7 +11,7 @@ import sva_jax as sva
 from benchmarks.strength_arena import Arena
 from benchmarks.timing import Runner, race, timed
 from sva_jax.core.pixels import to_unit_range
-from sva_jax.experiments.reporting.tables import Table
+from sva_jax.reporting.tables import Table
 
 _CLIPS = 8
 Attempt = Callable[[np.ndarray, np.ndarray], Any]

@@ -11,7 +11,7 @@ from benchmarks.tables import Row
 from benchmarks.timing import Runner, race
 from benchmarks.torch_forms import DEVICE, eager_network, finished, to_torch
 from benchmarks.workload import Workload
-from sva_jax.experiments.finetuning.step import Trainer, sgd
+from sva_jax.training.step import Trainer, sgd
 
 _RATE, _MOMENTUM, _DECAY = 1e-4, 0.9, 1e-4
 _LAYOUTS = {"eager": torch.contiguous_format, "channels-last": torch.channels_last_3d}

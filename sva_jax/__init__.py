@@ -8,7 +8,7 @@ __version__ = "0.3.0"
 # Names load on first use, so that `sva --help` waits for no JAX, and the core for no PyAV.
 # __init__.pyi lists them again for type checkers.
 _NAMES_BY_MODULE = {
-    "core.api": [
+    "engine.api": [
         "attack_frames",
         "fewest_frames",
         "fri_scores",
@@ -16,18 +16,18 @@ _NAMES_BY_MODULE = {
         "search_and_attack",
         "search_frames",
     ],
-    "core.attacks": ["APGD", "FGSM", "PGD", "Attack"],
-    "core.auto": ["Auto"],
+    "methods.attacks": ["APGD", "FGSM", "PGD", "Attack"],
+    "methods.auto": ["Auto"],
     "core.classifier": ["Classifier"],
-    "core.defences": ["BitDepth", "Defence", "GaussianNoise", "TemporalSmoothing", "defend"],
-    "core.l21": ["L21"],
+    "defences.defences": ["BitDepth", "Defence", "GaussianNoise", "TemporalSmoothing", "defend"],
+    "methods.l21": ["L21"],
     "core.losses": ["cross_entropy", "log_odds"],
-    "core.method": ["Method", "Strategy"],
-    "core.names": ["as_method"],
+    "methods.method": ["Method", "Strategy"],
+    "methods.names": ["as_method"],
     "core.problem": ["Problem", "Region"],
     "core.result": ["Result", "Selection", "Status"],
-    "core.scores": ["FRI", "MoG", "Score"],
-    "core.searches": [
+    "methods.scores": ["FRI", "MoG", "Score"],
+    "methods.searches": [
         "Choice",
         "Dense",
         "Greedy",
@@ -39,13 +39,13 @@ _NAMES_BY_MODULE = {
     ],
     "core.spec": ["ClipSpec"],
     "core.usage": ["Usage"],
-    "data.compression": ["compress"],
-    "data.video": ["read_clip", "write_clip"],
-    "experiments.attacked": ["AttackedVideo"],
-    "experiments.evaluation.run": ["evaluate"],
-    "experiments.finetuning.run": ["finetune"],
-    "experiments.reporting.report": ["write_report"],
-    "experiments.whole_video.api": ["attack_video"],
+    "video.compression": ["compress"],
+    "video.clips": ["read_clip", "write_clip"],
+    "video_attack.attacked": ["AttackedVideo"],
+    "evaluation.run": ["evaluate"],
+    "training.run": ["finetune"],
+    "reporting.report": ["write_report"],
+    "video_attack.api": ["attack_video"],
     "models.network": ["Network"],
     "models.loading": ["load_model", "save_model"],
 }

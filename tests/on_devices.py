@@ -11,7 +11,7 @@ import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import sva_jax as sva
-from sva_jax.experiments.evaluation.hosts import join_hosts
+from sva_jax.evaluation.hosts import join_hosts
 
 GRID = {"methods": ["mog+pgd", "random+fgsm"], "frames": [1, 2], "eps": "8/255", "batch_size": 1}
 TRAINING = {"model": "demo", "data": {"kind": "motions", "count": 8}, "batch_size": 4}

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import sva_jax as sva
-from sva_jax.data.motions import MOTIONS, draw_motion
+from sva_jax.datasets.motions import MOTIONS, draw_motion
 
 SHAPE = (6, 4, 4, 3)
 KEY = jax.random.key(0)

@@ -9,12 +9,12 @@ from rich.text import Text
 
 from sva_jax.cli import options, startup
 from sva_jax.cli.terminal import activity, output, printable, report_error
-from sva_jax.experiments.destinations import result_folders
-from sva_jax.experiments.eps import parse_eps
+from sva_jax.runs.eps import parse_eps
+from sva_jax.video_attack.destinations import result_folders
 
 if TYPE_CHECKING:
     from sva_jax.core.classifier import Classifier
-    from sva_jax.experiments.video_attack import Settings
+    from sva_jax.video_attack.one_video import Settings
 
 
 def attack(
@@ -44,12 +44,12 @@ def attack(
     radius, count = parse_eps(eps), _parse_frames(frames)
     folders = result_folders(videos, out, overwrite=overwrite)
 
-    from sva_jax.core.auto import Auto
     from sva_jax.core.classes import find_class
-    from sva_jax.core.fewest import Fewest
-    from sva_jax.core.names import as_method
-    from sva_jax.experiments.video_attack import Settings
+    from sva_jax.methods.auto import Auto
+    from sva_jax.methods.fewest import Fewest
+    from sva_jax.methods.names import as_method
     from sva_jax.models.loading import name_of
+    from sva_jax.video_attack.one_video import Settings
 
     strategy = as_method(method)
     if effort is not None:
@@ -88,8 +88,8 @@ def _parse_frames(text: str) -> int | None:
 def attack_video(
     video: Path, model: "Classifier", settings: "Settings", folder: Path, *, overwrite: bool
 ) -> None:
-    from sva_jax.data.video import sample_clips
-    from sva_jax.experiments.video_attack import start_attack
+    from sva_jax.video.clips import sample_clips
+    from sva_jax.video_attack.one_video import start_attack
 
     assert model.spec is not None
     started = time.perf_counter()

@@ -9,7 +9,7 @@ import typer
 from sva_jax.cli import options, startup
 from sva_jax.cli.attack import attack_video
 from sva_jax.cli.terminal import output, printable
-from sva_jax.experiments.destinations import check_free
+from sva_jax.video_attack.destinations import check_free
 
 _MOTION, _FRAMES, _EPS = "clockwise", 4, 8 / 255
 
@@ -28,10 +28,10 @@ def demo(
 
     import numpy as np
 
-    from sva_jax.core.names import DEFAULT_METHOD, as_method
-    from sva_jax.data.motions import MOTIONS, draw_motion
-    from sva_jax.data.video import write_clip
-    from sva_jax.experiments.video_attack import Settings
+    from sva_jax.datasets.motions import MOTIONS, draw_motion
+    from sva_jax.methods.names import DEFAULT_METHOD, as_method
+    from sva_jax.video.clips import write_clip
+    from sva_jax.video_attack.one_video import Settings
 
     model = startup.open_model("demo", None)
     assert model.spec is not None

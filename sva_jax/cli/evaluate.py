@@ -56,8 +56,8 @@ def evaluate(
     """Attack a dataset under a grid of models, methods, N and eps."""
     import jax
 
-    from sva_jax.experiments.evaluation import run
-    from sva_jax.experiments.evaluation.hosts import join_hosts
+    from sva_jax.evaluation import run
+    from sva_jax.evaluation.hosts import join_hosts
 
     if distributed or (coordinator, hosts, host) != (None, None, None):
         join_hosts(coordinator, hosts, host)

@@ -21,7 +21,7 @@ def finetune(
     epochs: Annotated[int | None, typer.Option(help="Replaces the config's.")] = None,
 ) -> None:
     """Train a model on your dataset, and write weights that every command can load."""
-    from sva_jax.experiments.finetuning import run
+    from sva_jax.training import run
 
     startup.start_jax()
     with counting("Steps") as on_progress:

@@ -55,7 +55,7 @@ def convert(
     if out.exists() and not overwrite:
         raise FileExistsError(f"{out} exists. Choose another --out, or add --overwrite.")
 
-    from sva_jax.data.datasets.text import read_class_list
+    from sva_jax.datasets.text import read_class_list
     from sva_jax.models.loading import load_model, name_of, save_model
 
     names = None if classes is None else read_class_list(classes)

@@ -18,8 +18,8 @@ def predict(
 ) -> None:
     """Show a video's five likeliest classes."""
     from sva_jax.core.classes import top_classes
-    from sva_jax.data.video import read_clip
-    from sva_jax.experiments.programs import classify
+    from sva_jax.runs.programs import classify
+    from sva_jax.video.clips import read_clip
 
     classifier = startup.open_model(model, weights)
     assert classifier.spec is not None and classifier.class_names is not None

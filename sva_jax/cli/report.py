@@ -15,8 +15,8 @@ def report(
     ] = None,
 ) -> None:
     """Merge runs' records into a table and plots: HTML, Markdown, CSV and LaTeX."""
-    from sva_jax.experiments.reporting.exhibits import exhibits
-    from sva_jax.experiments.reporting.report import report_folder, write_report
+    from sva_jax.reporting.exhibits import exhibits
+    from sva_jax.reporting.report import report_folder, write_report
 
     for run in write_report(*folders, out=out):
         for exhibit in exhibits(run):

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sva_jax.core.spec import ClipSpec
-from sva_jax.models.backbone import Backbone, Colours
-from sva_jax.models.i3d import InceptionI3D
-from sva_jax.models.resnet import IRCSN, R3D, R2Plus1D, ResNetI3D
-from sva_jax.models.slowfast import SlowFast
+from sva_jax.models.networks.backbone import Backbone, Colours
+from sva_jax.models.networks.i3d import InceptionI3D
+from sva_jax.models.networks.resnet import IRCSN, R3D, R2Plus1D, ResNetI3D
+from sva_jax.models.networks.slowfast import SlowFast
 from sva_jax.models.weights import publishers
 from sva_jax.models.weights.download import Download
 from sva_jax.models.weights.layouts import Layout

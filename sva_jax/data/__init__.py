@@ -1,1 +1,0 @@
-"""Video files, and clips that are drawn instead of read."""

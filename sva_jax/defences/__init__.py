@@ -1,0 +1,1 @@
+"""Functions that stand before a model."""

@@ -1,0 +1,1 @@
+"""The public functions: checks, the loop over a batch, and the verdict."""

@@ -1,0 +1,1 @@
+"""Attacking a dataset under a grid of settings."""

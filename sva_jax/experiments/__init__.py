@@ -1,1 +1,0 @@
-"""Whole jobs: attacking a video file, training, and what they write."""

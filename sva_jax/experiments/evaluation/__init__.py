@@ -1,1 +1,0 @@
-"""A grid of attacks over a dataset, with records that survive interruptions."""

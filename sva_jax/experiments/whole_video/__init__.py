@@ -1,1 +1,0 @@
-"""Attacking a video itself, through frame sampling, resize and crop."""

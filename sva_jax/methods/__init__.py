@@ -1,0 +1,1 @@
+"""Scores, searches, attacks and whole methods, each written for one clip."""

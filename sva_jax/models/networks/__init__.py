@@ -1,0 +1,1 @@
+"""The ported networks, each laid out as its paper's table."""

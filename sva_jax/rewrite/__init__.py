@@ -1,0 +1,1 @@
+"""Passes over a model's program that make it faster."""

@@ -1,0 +1,1 @@
+"""Convolution, pooling and ReLU in the forms that suit a CPU."""

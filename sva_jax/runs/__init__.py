@@ -1,0 +1,1 @@
+"""What the long jobs share: configs, identity, resuming and stored records."""

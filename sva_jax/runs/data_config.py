@@ -1,0 +1,84 @@
+"""The [data] section of a config, and the videos that it describes."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import PositiveInt, model_validator
+
+from sva_jax.datasets import generated, layouts
+from sva_jax.datasets.videos import Video, each_once
+from sva_jax.models.zoo import ZOO
+from sva_jax.runs.config_files import ConfigPath, Section
+
+# For each kind, the keys that it needs and the further keys that it reads.
+_KEYS = {
+    "folders": ({"root"}, set()),
+    "ucf101": ({"root", "splits"}, {"split", "fold"}),
+    "hmdb51": ({"root", "splits"}, {"split", "fold"}),
+    "kinetics400": ({"root", "splits"}, set()),
+    "list": ({"root", "splits", "label_base", "classes"}, set()),
+    "tfds": ({"root"}, {"split", "builder"}),
+    "motions": (set(), {"count"}),
+}
+
+
+class DataConfig(Section):
+    """docs/experiments.md explains each key."""
+
+    kind: Literal["folders", "ucf101", "hmdb51", "kinetics400", "list", "tfds", "motions"] = (
+        "folders"
+    )
+    name: str | None = None
+    root: ConfigPath = Path()
+    splits: ConfigPath = Path()
+    split: str = "test"
+    fold: Literal[1, 2, 3] = 1
+    label_base: Literal[0, 1] = 0
+    classes: Literal["model"] | ConfigPath = "model"
+    builder: str | None = None
+    count: PositiveInt = 64
+    mapping: ConfigPath | None = None
+    unmatched: Literal["refuse", "skip"] = "refuse"
+
+    @model_validator(mode="after")
+    def _check_keys_of_kind(self) -> Self:
+        needed, optional = _KEYS[self.kind]
+        given = self.model_fields_set - {"kind", "name", "mapping", "unmatched"}
+        if missing := needed - given:
+            raise ValueError(f"kind {self.kind!r} needs {' and '.join(sorted(missing))}.")
+        if unused := given - needed - optional:
+            raise ValueError(f"kind {self.kind!r} does not use {' or '.join(sorted(unused))}.")
+        if self.kind != "tfds" and self.split not in ("train", "test"):
+            raise ValueError(f"split is 'train' or 'test', not {self.split!r}.")
+        return self
+
+    @property
+    def title(self) -> str:
+        has_own_name = self.kind not in ("folders", "list", "tfds")
+        return self.name or (
+            self.kind if has_own_name else self.builder or self.root.resolve().name
+        )
+
+    def videos(self) -> list[Video]:
+        split: layouts.Split = "train" if self.split == "train" else "test"
+        match self.kind:
+            case "folders":
+                found = layouts.class_folders(self.root)
+            case "ucf101":
+                found = layouts.ucf101(self.root, self.splits, split, self.fold)
+            case "hmdb51":
+                found = layouts.hmdb51(self.root, self.splits, split, self.fold)
+            case "kinetics400":
+                found = layouts.kinetics(self.root, self.splits)
+            case "list":
+                classes = None if self.classes == "model" else self.classes
+                found = layouts.list_file(self.root, self.splits, self.label_base, classes)
+            case "tfds":
+                found = generated.tfds_videos(self.root, self.builder, self.split)
+            case "motions":
+                found = generated.motions(self.count, ZOO["demo"].preprocessing.spec)
+        videos = each_once(found)
+        if not any(video.exists for video in videos):
+            listed = f" of the {len(videos)} listed, such as {videos[0].name}" if videos else ""
+            raise ValueError(f"{self.root} holds no video{listed}.")
+        return videos

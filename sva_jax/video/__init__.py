@@ -1,0 +1,1 @@
+"""Video files: decoding, sampling and writing."""

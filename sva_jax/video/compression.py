@@ -1,0 +1,55 @@
+"""What H.264 makes of a video."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+
+import av
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import UInt8
+
+from sva_jax.video.clips import DEFAULT_FRAME_RATE, as_fraction, checked_clip
+from sva_jax.video.sampling import Footage, Picture
+
+MOST_CRF = 51
+
+
+def compress(
+    clip: ArrayLike, crf: int, *, frame_rate: float = DEFAULT_FRAME_RATE
+) -> UInt8[np.ndarray, "T H W 3"]:
+    """A uint8 clip after x264 with its default preset, in 4:2:0. A higher CRF loses more."""
+    footage = compressed(Footage.of(checked_clip(clip), frame_rate), crf)
+    return np.stack([picture.pixels for picture in footage.pictures()])
+
+
+def compressed(footage: Footage, crf: int) -> Footage:
+    if crf not in range(MOST_CRF + 1):
+        raise ValueError(f"H.264's CRF is a whole number from 0 to {MOST_CRF}, not {crf!r}.")
+    rate = as_fraction(footage.frame_rate or DEFAULT_FRAME_RATE)
+    return replace(footage, pictures=lambda: _round_trip(footage.pictures(), rate, int(crf)))
+
+
+def _round_trip(pictures: Iterator[Picture], rate: Fraction, crf: int) -> Iterator[Picture]:
+    first = next(pictures)
+    height, width, _ = first.pixels.shape
+    encoder, decoder = av.CodecContext.create("libx264", "w"), av.CodecContext.create("h264", "r")
+    assert isinstance(encoder, av.VideoCodecContext)
+    encoder.height, encoder.width = height + height % 2, width + width % 2  # as 4:2:0 needs
+    encoder.pix_fmt, encoder.framerate, encoder.time_base = "yuv420p", rate, 1 / rate
+    encoder.options = {"crf": str(crf)}
+    encoder.thread_count = 1  # x264's output depends on its number of threads
+
+    def frames() -> Iterator[av.VideoFrame | None]:
+        for number, picture in enumerate(itertools.chain([first], pictures)):
+            even = np.pad(picture.pixels, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
+            frame = av.VideoFrame.from_ndarray(even, format="rgb24")
+            frame.pts = number
+            yield frame
+        yield None
+
+    packets = (packet for frame in frames() for packet in encoder.encode(frame))
+    for packet in itertools.chain(packets, [None]):
+        for frame in decoder.decode(packet):  # type: ignore[union-attr]
+            yield first._replace(pixels=frame.to_ndarray(format="rgb24")[:height, :width])

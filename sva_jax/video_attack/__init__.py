@@ -1,0 +1,1 @@
+"""Attacking one video file: its clip or, through the sampling and resize, its own pixels."""

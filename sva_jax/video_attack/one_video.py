@@ -1,0 +1,162 @@
+"""One video from start to end: attack it, and save the clip, the record and the picture."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from sva_jax import __version__
+from sva_jax.core.classes import top_classes
+from sva_jax.core.classifier import Classifier
+from sva_jax.core.pixels import whole_levels
+from sva_jax.core.result import Status
+from sva_jax.engine.api import search_and_attack
+from sva_jax.engine.checks import check_count, check_eps
+from sva_jax.files import staged
+from sva_jax.methods.method import Strategy
+from sva_jax.methods.names import method_name
+from sva_jax.runs.programs import call_kept, classify
+from sva_jax.video.sampling import SampledClip
+from sva_jax.video_attack.attacked import AttackedClip
+from sva_jax.video_attack.destinations import RESULT_FILES
+from sva_jax.video_attack.source import Source
+
+RESULT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What was asked for. `model` and `weights` are only recorded."""
+
+    model: str
+    weights: str | None
+    method: Strategy
+    num_frames: int
+    eps: float
+    seed: int = 0
+    label: int | None = None
+    target: int | None = None
+    whole_video: bool = False
+
+    def check(self, model: Classifier) -> None:
+        """Raises now what the attack would raise on every video."""
+        assert model.spec is not None
+        check_count("The number of frames", self.num_frames, 0, model.spec.num_frames)
+        check_eps(self.eps, np.uint8)
+
+
+@dataclass(frozen=True)
+class VideoAttack:
+    """One video's result, without the batch axis."""
+
+    video: str
+    attacked: AttackedClip
+    model: Classifier
+    settings: Settings
+    label: int
+    nothing_to_attack: str | None  # the reason
+
+    def record(self) -> dict[str, Any]:
+        """The contents of result.json."""
+        settings, result, names = self.settings, self.attacked.result, self.model.class_names
+        assert names is not None and self.model.spec is not None
+        outcome = "fooled" if result.success else "survived"
+        return {
+            "version": RESULT_VERSION,
+            "video": self.video,
+            "outcome": "nothing to attack" if self.nothing_to_attack else outcome,
+            "reason": self.nothing_to_attack,
+            "success": bool(result.success),
+            "frames": self.attacked.frames,
+            "source_frames": self.attacked.source_frames,
+            "label": names[self.label],
+            "target": None if settings.target is None else names[settings.target],
+            **_prediction("clean", result.clean_logits, names),
+            **_prediction("adversarial", result.logits, names),
+            "largest_change_in_levels": int(np.abs(self.attacked.differences).max(initial=0)),
+            "status": Status(int(result.status)).name.lower(),
+            "forward_passes": int(result.forward_passes),
+            "gradient_passes": int(result.gradient_passes),
+            "scores": result.scores.tolist(),
+            "clip_source_frames": self.attacked.sampled.source_frames.tolist(),
+            "settings": {
+                "model": settings.model,
+                "weights": settings.weights,
+                "spec": dataclasses.asdict(self.model.spec),
+                "method": method_name(settings.method),
+                "method_parts": settings.method.to_dict(),
+                "num_frames": settings.num_frames,
+                "eps": settings.eps,
+                "eps_in_levels": int(whole_levels(settings.eps)),
+                "whole_video": settings.whole_video,
+                "seed": settings.seed,
+                "sva_jax": __version__,
+                "jax": jax.__version__,
+            },
+        }
+
+    def save(self, folder: Path, *, overwrite: bool = False) -> None:
+        """Writes `RESULT_FILES`: all of them, or none."""
+        from sva_jax.video_attack.summary_figure import draw_summary  # Matplotlib loads slowly
+
+        record = self.record()
+        with staged(folder, merge=overwrite) as draft:
+            draft.mkdir()
+            clip_file, figure_file, record_file = (draft / name for name in RESULT_FILES)
+            self.attacked.write(clip_file)
+            clean, names = self.attacked.sampled.clip, self.model.class_names or ()
+            figure_file.write_bytes(draw_summary(record, clean, self.attacked.result, names))
+            record_file.write_text(
+                json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace"
+            )
+
+
+def start_attack(
+    video: str, sampled: SampledClip, model: Classifier, settings: Settings
+) -> Callable[[], VideoAttack]:
+    """Returns once the attack is compiled and running. Call the result to wait for it."""
+    source = Source(model, sampled) if settings.whole_video else None
+    prediction = int((source.clean_logits if source else classify(model, sampled.clip)).argmax())
+    label = prediction if settings.label is None else settings.label
+    reason = None
+    if prediction == settings.target:
+        reason = "the prediction is already the target"
+    elif prediction != label:
+        reason = "the clip is already misclassified"
+    victim, frames = (source.model, source.frames) if source else (model, sampled.clip)
+    running = call_kept(
+        search_and_attack,
+        victim,
+        frames[None],
+        np.array([label]),
+        jax.random.key(np.uint32(settings.seed)),
+        num_frames=0 if reason else min(settings.num_frames, len(frames)),
+        eps=np.float32(settings.eps),
+        method=settings.method,
+        targets=None if settings.target is None else np.array([settings.target]),
+    )
+
+    def wait() -> VideoAttack:
+        result = jax.tree.map(itemgetter(0), jax.device_get(running))
+        attacked = (
+            source.attacked(result, label, settings.target)
+            if source
+            else AttackedClip(result, sampled)
+        )
+        if reason:
+            result = dataclasses.replace(attacked.result, success=np.False_)  # type: ignore[arg-type]
+            attacked = dataclasses.replace(attacked, result=result)
+        return VideoAttack(video, attacked, model, settings, label, reason)
+
+    return wait
+
+
+def _prediction(prefix: str, logits: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    (best,) = top_classes(logits, names, 1)
+    return {f"{prefix}_{field}": value for field, value in best.items()}

@@ -1,0 +1,64 @@
+"""Every method lowers for GPU and TPU. That shows what they would be sent, not that they run it."""
+
+import jax
+import numpy as np
+import pytest
+
+import sva_jax as sva
+from sva_jax.core import chunks
+from sva_jax.methods.names import METHODS
+
+
+def export(function, platforms, *arguments):
+    return jax.export.export(jax.jit(function), platforms=platforms)(*arguments).mlir_module()
+
+
+def assert_lowers(model, method, shape):
+    def attack(model, clips, labels, key):
+        return sva.search_and_attack(model, clips, labels, key, num_frames=2, method=method)
+
+    inputs = jax.ShapeDtypeStruct(shape, np.uint8), np.zeros(shape[0], int), jax.random.key(0)
+    text = export(attack, ["cuda", "tpu"], model, *inputs)
+    convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]
+    assert "callback" not in text
+    assert any("HIGHEST" in line for line in convolutions), "the verdicts"
+    assert any("HIGHEST" not in line for line in convolutions), "the attack"
+
+
+def test_the_demo_model_lowers(demo_model):
+    assert_lowers(demo_model, "fri-g+pgd", (2, *demo_model.spec.shape))
+
+
+@pytest.fixture(scope="module", params=["r3d_18", "i3d"])
+def full_model(request):
+    return sva.load_model(request.param, "random")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_lowers(full_model, method):
+    assert_lowers(full_model, method, (1, 4, 32, 32, 3))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu", "cpu"])
+def test_only_the_cpu_gets_the_fast_forms(platform):
+    from sva_jax.models.layers import Conv, max_pool
+
+    conv, x = Conv(8, (3, 3, 3)), np.ones((1, 8, 8, 8, 8), np.float32)
+    variables = jax.eval_shape(conv.init, jax.random.key(0), x)
+    gradient = jax.grad(lambda v, x: max_pool(conv.apply(v, x), (2, 2, 2)).sum(), (0, 1))
+    text, is_native = export(gradient, [platform], variables, x), platform != "cpu"
+    assert text.count("stablehlo.convolution") == 3 * is_native
+    assert ("select_and_scatter" in text) == is_native
+    assert ("stablehlo.gather" in text) != is_native
+
+
+def test_the_chunk_size_follows_the_devices_memory(monkeypatch):
+    def in_flight(gibibytes, batch):
+        monkeypatch.setattr(chunks, "_accelerator_memory", lambda: gibibytes * 2**30)
+        return chunks.choose_chunks((batch, 32, 224, 224, 3), None)
+
+    assert in_flight(2, batch=4) == (1, 1)
+    assert in_flight(60, batch=1) == (1, 13)
+    assert in_flight(60, batch=4) == (4, 3)
+    assert in_flight(60, batch=64) == (13, 1)
