@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from sva_jax.core.pixels import at_least_float32
-from sva_jax.rewrite.cone import Activations, pointwise, slide, take_steps, whole
+from sva_jax.models.cone import Activations, pointwise, slide, take_steps, whole
 from sva_jax.rewrite.cpu import convolution, moments, nonlinear
 from sva_jax.rewrite.cpu.window import Padding, Triple, make_windows
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from sva_jax.core.classifier import Accelerated, Clip, Editor, Forward
-from sva_jax.rewrite import cone
+from sva_jax.models import cone
+from sva_jax.models.hoisting import hoist
 from sva_jax.rewrite.cpu.convolution import Reuse, kernels_transformed_ahead
-from sva_jax.rewrite.hoisting import hoist
 
 _REUSE = Reuse(calls=6, batch=1)
 # With more of the clip edited than this, the cones cover it within the first layers.
