@@ -5,18 +5,21 @@ A network that touches its activations only through these gets the fast CPU form
 """
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import field
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from sva_jax.core.pixels import at_least_float32
 from sva_jax.models.cone import Activations, pointwise, slide, take_steps, whole
-from sva_jax.rewrite.cpu import convolution, moments, nonlinear
-from sva_jax.rewrite.cpu.window import Padding, Triple, make_windows
+from sva_jax.rewrite.cpu import convolution, moments, nonlinear, pooling
+from sva_jax.rewrite.cpu.window import Padding, Triple, Window, make_windows
 
 __all__ = [
     "Activations",
@@ -35,6 +38,15 @@ __all__ = [
 
 KEPT = "intermediates"  # the collection of what training keeps for its backward pass
 _MOMENTUM = 0.9  # of BatchNorm's running statistics
+kernel_calls: ContextVar[int | None] = ContextVar("kernel_calls", default=None)
+
+
+def convolve_natively(x: Array, kernel: Array, windows: tuple[Window, ...]) -> Array:
+    _, strides, padding = zip(*windows, strict=True)
+    layout, groups = ("NTHWC", "THWIO", "NTHWC"), x.shape[-1] // kernel.shape[-2]
+    return lax.conv_general_dilated(
+        x, kernel, strides, padding, dimension_numbers=layout, feature_group_count=groups
+    )
 
 
 class Conv(nn.Module):
@@ -66,7 +78,9 @@ class Conv(nn.Module):
     def _convolve(self, x: Activations, kernel: Array) -> Activations:
         kernel = kernel.astype(self.dtype)
         windows = make_windows(x.shape[1:-1], self.size, self.strides, self.padding)
-        convolve = convolution.convolve_natively if self.plain else convolution.convolve
+        precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+        fast = partial(convolution.convolve, precision=precision, calls=kernel_calls.get())
+        convolve = convolve_natively if self.plain else fast
         return slide(
             lambda x, windows: convolve(x.astype(self.dtype), kernel, windows), x, windows, 0
         )
@@ -128,7 +142,13 @@ def max_pool(
     plain: bool = False,
 ) -> Activations:
     """Max pooling. In a tie the whole gradient goes to the first of the equals, as in PyTorch."""
-    pool = nonlinear.max_pool_natively if plain else nonlinear.max_pool
+
+    def pool(x: Array, windows: tuple[Window, ...]) -> Array:
+        windows = (Window(1), *windows, Window(1))
+        if plain:
+            return lax.reduce_window(x, -np.inf, lax.max, *zip(*windows, strict=True))
+        return pooling.max_pool(x, windows)
+
     return slide(pool, x, make_windows(x.shape[1:-1], size, strides, padding), -np.inf)
 
 

@@ -1,6 +1,7 @@
 """Turns a Flax module made of our layers into an `apply_fn` that knows the shortcuts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,9 +14,8 @@ from jax import Array
 from sva_jax.core.classifier import Accelerated, Clip, Editor, Forward
 from sva_jax.models import cone
 from sva_jax.models.hoisting import hoist
-from sva_jax.rewrite.cpu.convolution import Reuse, kernels_transformed_ahead
+from sva_jax.models.layers import kernel_calls
 
-_REUSE = Reuse(calls=6, batch=1)
 # With more of the clip edited than this, the cones cover it within the first layers.
 _MOST_EDITED_SHARE = 1 / 16
 
@@ -40,7 +40,7 @@ class Network(Accelerated):
         return replace(self, module=self.module.clone(dtype=jnp.float32)) if is_reduced else self
 
     def prepare(self, params: Any, like: Clip) -> Forward:
-        with kernels_transformed_ahead(_REUSE):
+        with _kernels_ahead():
             prepared = _traced_once(hoist(lambda clip: self(params, clip[None])[0], like))
         return lambda clip, key: prepared(clip)
 
@@ -48,7 +48,7 @@ class Network(Accelerated):
         if getattr(self.module, "plain", False) or count > max(1, _MOST_EDITED_SHARE * len(like)):
             return None
         edit = jnp.zeros(count, int), like[:count]
-        with kernels_transformed_ahead(_REUSE):
+        with _kernels_ahead():
             edited = hoist(lambda *inputs: self(params, cone.edit(*inputs))[0], like, *edit)
         return lambda clip: _traced_once(hoist(partial(edited, clip), *edit))
 
@@ -56,3 +56,12 @@ class Network(Accelerated):
 def _traced_once(function: jax.tree_util.Partial) -> Callable[..., Array]:
     """Under jit, every loop that calls the network shares its trace and its derivative's."""
     return partial(jax.jit(function.func), *function.args)
+
+
+@contextmanager
+def _kernels_ahead() -> Iterator[None]:
+    token = kernel_calls.set(6)
+    try:
+        yield
+    finally:
+        kernel_calls.reset(token)

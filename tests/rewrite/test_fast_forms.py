@@ -18,9 +18,10 @@ from hypothesis import strategies as st
 import sva_jax as sva
 from sva_jax.core.chunks import choose_chunks
 from sva_jax.models import layers
-from sva_jax.rewrite.cpu import nonlinear, plan, tiled, winograd
+from sva_jax.models.layers import convolve_natively
+from sva_jax.rewrite.cpu import plan, tiled, winograd
 from sva_jax.rewrite.cpu.barrier import barrier
-from sva_jax.rewrite.cpu.convolution import convolve, convolve_natively
+from sva_jax.rewrite.cpu.convolution import convolve
 from sva_jax.rewrite.cpu.window import Window, make_windows
 from tests import toys
 from tests.toys import KEY, relative_error
@@ -143,11 +144,12 @@ def test_jvp_second_derivatives_and_vmap_over_either_operand():
 )
 def test_max_pooling_gives_a_tie_to_the_first(size, strides, padding):
     x = normal(2, 5, 8, 7, 3).round() - 1  # few distinct values, and many below the padding's zero
-    windows = make_windows(x.shape[1:-1], size, strides, padding)
-    expected, pull_back = jax.vjp(lambda x: nonlinear.max_pool_natively(x, windows), x)
+    expected, pull_back = jax.vjp(
+        lambda x: layers.max_pool(x, size, strides, padding, plain=True), x
+    )
     # Noise of the size that Winograd's rounding adds must not decide a tie.
     noisy = x * (1 + 5e-7 * normal(*x.shape, seed=1))
-    actual, fast_pull_back = jax.vjp(lambda x: nonlinear.max_pool(x, windows), noisy)
+    actual, fast_pull_back = jax.vjp(lambda x: layers.max_pool(x, size, strides, padding), noisy)
     dy = normal(*expected.shape)
     np.testing.assert_allclose(actual, expected, rtol=1e-5)
     np.testing.assert_allclose(fast_pull_back(dy)[0], pull_back(dy)[0], atol=1e-5)

@@ -4,13 +4,12 @@ A primitive, rather than a custom VJP, because it keeps `jax.jvp` and higher der
 `vmap` into a larger batch, and is traced only for the platform that will run it.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -21,52 +20,45 @@ from sva_jax.rewrite.cpu.plan import Geometry, Plan, choose_plan
 from sva_jax.rewrite.cpu.window import Window
 
 
-class Reuse(NamedTuple):
-    """How a kernel is expected to be used: by how many calls, of how many clips each."""
+def convolve(
+    x: Array,
+    kernel: Array,
+    windows: tuple[Window, ...],
+    precision: lax.PrecisionLike = None,
+    calls: int | None = None,
+) -> Array:
+    """(B, T, H, W, in) with a (T, H, W, in, out) kernel, or with a depthwise (T, H, W, 1, in).
 
-    calls: int
-    batch: int
-
-
-_reuse: ContextVar[Reuse | None] = ContextVar("reuse", default=None)
-
-
-@contextmanager
-def kernels_transformed_ahead(reuse: Reuse) -> Iterator[None]:
-    """Traces kernel transforms as operations of their own, which can be hoisted out of loops."""
-    token = _reuse.set(reuse)
-    try:
-        yield
-    finally:
-        _reuse.reset(token)
-
-
-def convolve_natively(x: Array, kernel: Array, windows: tuple[Window, ...]) -> Array:
-    """The plain form: (B, T, H, W, in) with a (T, H, W, in, out) kernel, or (T, H, W, 1, in)."""
-    _, strides, padding = zip(*windows, strict=True)
-    layout, groups = ("NTHWC", "THWIO", "NTHWC"), x.shape[-1] // kernel.shape[-2]
-    return lax.conv_general_dilated(
-        x, kernel, strides, padding, dimension_numbers=layout, feature_group_count=groups
-    )
-
-
-def convolve(x: Array, kernel: Array, windows: tuple[Window, ...]) -> Array:
-    """Equals `convolve_natively`, in the form that suits the platform."""
+    With `calls`, the kernel is transformed by operations of their own, which can be hoisted out of
+    a loop that makes about so many calls.
+    """
     is_depthwise = kernel.shape[-2] < x.shape[-1]
     geometry = Geometry(x.shape[1:-1], windows, x.shape[-1], kernel.shape[-1], is_depthwise)
-    call = _Call(geometry, jax.config.jax_default_matmul_precision)  # type: ignore[attr-defined]
-    if (reuse := _reuse.get()) is None or is_depthwise:
-        return _convolution.bind(x, kernel, call=call)
-    plan = choose_plan(geometry, reuse.batch * len(x), reuse.calls, x.dtype.itemsize)
+    if calls is None or is_depthwise:
+        return _convolution.bind(x, kernel, call=_Call(geometry, precision))
+    plan = choose_plan(geometry, len(x), calls, x.dtype.itemsize)
     transformed = tiled.transform_kernel(lax.stop_gradient(kernel), plan)
-    return _convolution.bind(x, kernel, transformed, call=call._replace(plan=plan))
+    return _convolution.bind(x, kernel, transformed, call=_Call(geometry, precision, plan))
+
+
+def convolve_transposed(
+    form: Callable[..., Array], x: Array, kernel: Array, windows: tuple[Window, ...]
+) -> Array:
+    """Slides the kernel over x with its values spread by the strides: the transpose of `form`."""
+    lengths, mirrored = [], []
+    for length, (size, stride, (before, after)) in zip(x.shape[1:-1], windows, strict=True):
+        lengths.append((length - 1) * stride + before + after - size + 2)
+        mirrored.append(Window(size, stride, (size - 1 - before, size - 1 - after)))
+    flipped = jnp.flip(kernel, (0, 1, 2)).swapaxes(-1, -2)
+    y = lax.full_like(x, 0, shape=(len(x), *lengths, kernel.shape[-1]))
+    return jax.vjp(lambda y: form(y, flipped, tuple(mirrored)), y)[1](x)[0]
 
 
 class _Call(NamedTuple):
     """The primitive's static half. With a plan, the transformed kernel is a third operand."""
 
     geometry: Geometry
-    precision: str | None
+    precision: lax.PrecisionLike
     plan: Plan | None = None
     transposed: bool = False
 
@@ -90,12 +82,27 @@ def _on_cpu(x: Array, kernel: Array, transformed: Array | None = None, *, call: 
 
 
 def _natively(x: Array, kernel: Array, *_: Array, call: _Call) -> Array:
-    forward = partial(convolve_natively, kernel=kernel, windows=call.geometry.windows)
-    with jax.default_matmul_precision(call.precision):
-        if not call.transposed:
-            return forward(x)
-        inputs = lax.full_like(x, 0, shape=call.result_shape(len(x)))
-        return jax.linear_transpose(forward, inputs)(x)[0]
+    lengths, windows, channels, *_rest = call.geometry
+    # A 2D convolution came here with an axis added, and must not leave as a 3D one.
+    added = next((a for a in (0, 1) if (lengths[a], windows[a]) != (1, Window(1))), 2)
+    _sizes, strides, padding = zip(*windows[added:], strict=True)
+    space = "THW"[added:]
+
+    def forward(x: Array) -> Array:
+        y = lax.conv_general_dilated(
+            lax.squeeze(x, range(1, 1 + added)),
+            lax.squeeze(kernel, range(added)),
+            strides,
+            padding,
+            dimension_numbers=(f"N{space}C", f"{space}IO", f"N{space}C"),
+            feature_group_count=channels // kernel.shape[-2],
+            precision=call.precision,
+        )
+        return lax.expand_dims(y, range(1, 1 + added))
+
+    if not call.transposed:
+        return forward(x)
+    return jax.linear_transpose(forward, lax.full_like(x, 0, shape=call.result_shape(len(x))))(x)[0]
 
 
 def _kernel_gradient(x: Array, dy: Array, kernel: Any, call: _Call) -> Array:

@@ -1,0 +1,177 @@
+"""The fast forms: a rule for each primitive that has one, and for those that hold a program.
+
+A rule returns None for a case that it does not know, and the equation then runs as it is.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sva_jax.rewrite import derivatives
+from sva_jax.rewrite.cpu import grouped, nonlinear, pooling
+from sva_jax.rewrite.cpu.convolution import convolve, convolve_transposed
+from sva_jax.rewrite.cpu.window import Window
+from sva_jax.rewrite.program import (
+    Equation,
+    Program,
+    being_read,
+    bind,
+    body,
+    nested,
+    scan_operands,
+    trace,
+)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Outputs = Sequence[Array] | None
+
+_WIDEST_POOL = 16  # each offset within a window is an operation of its own
+
+
+def fast(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """The same function, with convolution, pooling and ReLU in the forms that suit the device.
+
+    It must be traceable, as for `jax.jit`, and return arrays. Differentiate the fast function,
+    rather than making a gradient fast.
+    """
+
+    @wraps(function, updated=())
+    def rewritten(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if being_read.value:  # the pass that is reading will rewrite it
+            return function(*arguments, **options)
+        program, structure = trace(lambda: function(*arguments, **options))
+        return structure.unflatten(map(jnp.asarray, program.run([], FastForms())))
+
+    return rewritten
+
+
+@dataclass(frozen=True)
+class FastForms:
+    """The pass's rule. With `calls`, kernels are transformed apart, for so many calls to share."""
+
+    calls: int | None = None
+
+    def __call__(self, equation: Equation, *inputs: Array) -> Sequence[Array]:
+        name, outputs = equation.primitive.name, None
+        if name in _OPERATIONS and _is_ordinary(equation):
+            outputs = _OPERATIONS[name](self, equation, *inputs)
+        elif derivatives.is_relu(equation):
+            outputs = [nonlinear.relu(*inputs)]
+        elif name in _CALLS and any(e.primitive.name in _OPERATIONS for e in nested([equation])):
+            outputs = _CALLS[name](equation, *inputs)
+        return bind(equation, *inputs) if outputs is None else outputs
+
+
+def _is_ordinary(equation: Equation) -> bool:
+    """Whether its arrays have one float type, fixed and full shapes, and no explicit sharding."""
+    arrays: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+    return all(
+        array.dtype == arrays[0].dtype
+        and array.dtype in (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)
+        and all(isinstance(size, int) and size > 0 for size in array.shape)
+        and not any(array.sharding.spec)
+        for array in arrays
+    )
+
+
+def _convolution(forms: FastForms, equation: Equation, x: Array, kernel: Array) -> Outputs:
+    params = equation.params
+    (batch, channels, *space), (outputs, inputs, *taps), result_axes = params["dimension_numbers"]
+    groups, spacing, added = params["feature_group_count"], params["lhs_dilation"], 3 - len(space)
+    is_transposed = any(step > 1 for step in spacing)
+    if added < 0 or params["batch_group_count"] > 1 or any(d > 1 for d in params["rhs_dilation"]):
+        return None
+    if is_transposed and (groups > 1 or max(params["window_strides"]) > 1):
+        return None
+
+    def on_cpu(x: Array, kernel: Array) -> list[Array]:
+        x = lax.expand_dims(lax.transpose(x, (batch, *space, channels)), range(1, 1 + added))
+        kernel = lax.expand_dims(lax.transpose(kernel, (*taps, inputs, outputs)), range(added))
+        strides = spacing if is_transposed else params["window_strides"]
+        windows = _windows(kernel.shape[added:3], strides, params["padding"])
+        windows = (Window(1),) * added + windows
+        form = partial(convolve, precision=params["precision"], calls=forms.calls)
+        if is_transposed:
+            y = convolve_transposed(form, x, kernel, windows)
+        else:
+            y = grouped.convolve(form, x, kernel, windows)
+        y = lax.squeeze(y, range(1, 1 + added))
+        order = result_axes[0], *result_axes[2:], result_axes[1]
+        return [lax.transpose(y, [order.index(axis) for axis in range(y.ndim)])]
+
+    if groups == 1 or groups == x.shape[channels] == kernel.shape[outputs]:
+        return on_cpu(x, kernel)  # one primitive, which is the native one on an accelerator
+    return lax.platform_dependent(x, kernel, cpu=on_cpu, default=partial(bind, equation))
+
+
+def _pool(form: Callable[..., Array], _: FastForms, equation: Equation, x: Array) -> Outputs:
+    params = equation.params
+    sizes, dilations = params["window_dimensions"], params["base_dilation"]
+    if any(d > 1 for d in (*dilations, *params["window_dilation"])):
+        return None
+    if not 1 < max(sizes, default=1) <= _WIDEST_POOL:
+        return None
+    return [form(x, _windows(sizes, params["window_strides"], params["padding"]))]
+
+
+def _windows(sizes: Sequence[int], strides: Sequence[int], padding: Any) -> tuple[Window, ...]:
+    return tuple(
+        Window(int(size), int(stride), (int(before), int(after)))
+        for size, stride, (before, after) in zip(sizes, strides, padding, strict=True)
+    )
+
+
+def _as_function(program: Program) -> Callable[..., list[Array]]:
+    return lambda *inputs: program.run(inputs, FastForms())
+
+
+def _scan(equation: Equation, *inputs: Array) -> Outputs:
+    constants, start, scanned = scan_operands(equation, inputs)
+
+    def step(carry: list[Array], items: list[Array]) -> tuple[list[Array], list[Array]]:
+        outputs = _as_function(body(equation))(*constants, *carry, *items)
+        return outputs[: len(carry)], outputs[len(carry) :]
+
+    options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
+    carry, stacked = lax.scan(step, start, scanned, **options)
+    return [*carry, *stacked]
+
+
+def _cond(equation: Equation, index: Array, *inputs: Array) -> Outputs:
+    if equation.params.get("branches_platforms"):
+        return None
+    branches = [_as_function(Program.of(branch)) for branch in equation.params["branches"]]
+    return lax.switch(index, branches, *inputs)
+
+
+def _remat(equation: Equation, *inputs: Array) -> Outputs:
+    if equation.params["differentiated"]:
+        return None
+    options = {name: equation.params[name] for name in ("prevent_cse", "policy")}
+    return jax.checkpoint(_as_function(body(equation)), **options)(*inputs)
+
+
+def _custom_call(equation: Equation, *inputs: Array) -> Outputs:
+    def derivative_for(moving: Sequence[int]) -> derivatives.Derivative:
+        return fast(derivatives.derivative(equation, moving))
+
+    return derivatives.joined(equation, _as_function(body(equation)), derivative_for)(*inputs)
+
+
+_OPERATIONS: dict[str, Callable[..., Outputs]] = {
+    "conv_general_dilated": _convolution,
+    "reduce_window_max": partial(_pool, pooling.max_pool),
+    "reduce_window_sum": partial(_pool, pooling.sum_pool),
+}
+_CALLS: dict[str, Callable[..., Outputs]] = {
+    "scan": _scan,
+    "cond": _cond,
+    "remat2": _remat,
+    **dict.fromkeys(derivatives.CUSTOM_CALLS, _custom_call),
+}
