@@ -1,11 +1,25 @@
 """Classes by name."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
+
+
+def as_class_names(names: Any) -> tuple[str, ...]:
+    """Refuses all but strings in an order, which is that of the logits."""
+    expected = "class_names must be a list of strings, one for each logit"
+    if not isinstance(names, Iterable) or isinstance(names, str | bytes | Mapping | Set):
+        raise ValueError(f"{expected}, but is one {type(names).__name__}.")
+    names = tuple(names)
+    for place, name in enumerate(names):
+        if not isinstance(name, str):
+            raise ValueError(f"{expected}, but name {place} is of type {type(name).__name__}.")
+    if not names:
+        raise ValueError(f"{expected}, but is empty.")
+    return names
 
 
 def class_key(name: str) -> str:

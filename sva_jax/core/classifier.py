@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
 from sva_jax.core.chunks import choose_chunks, map_in_chunks
+from sva_jax.core.classes import as_class_names
 from sva_jax.core.pixels import as_clips, at_least_float32, to_unit_range
 from sva_jax.core.sharding import Spread, on_each_device, spread_of
 from sva_jax.core.spec import ClipSpec
@@ -71,7 +72,7 @@ class Classifier:
 
     def __post_init__(self) -> None:
         if self.class_names is not None:
-            object.__setattr__(self, "class_names", tuple(self.class_names))
+            object.__setattr__(self, "class_names", as_class_names(self.class_names))
 
     def __call__(self, clips: ArrayLike, key: PRNGKeyArray | None = None) -> Float[Array, "B K"]:
         """The logits of uint8 or float clips, at full float32 precision on every device."""
@@ -106,6 +107,11 @@ class Classifier:
         if not isinstance(shape, tuple) or len(shape) != 2 or shape[0] != len(clips):
             raise ValueError(
                 f"The model must return logits of shape ({len(clips)}, K), not {shape}."
+            )
+        if self.class_names is not None and len(self.class_names) != shape[1]:
+            raise ValueError(
+                f"The model gives {shape[1]} logits, but has {len(self.class_names)} class_names. "
+                "Give one name for each logit."
             )
         return at_least_float32(logits)
 

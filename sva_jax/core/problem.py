@@ -135,7 +135,7 @@ class Region:
             logits = self.edited(self.frames, pixels)
         else:
             logits = self.problem.forward(self.insert(pixels), key)
-        return logits, Usage(forward=1, non_finite=jnp.isnan(logits).any()).total()
+        return logits, Usage(forward=1, non_finite=~jnp.isfinite(logits).all()).total()
 
     def differentiate(self, pixels: Pixels, key: PRNGKeyArray) -> Pass:
         """A pass at these pixels. The key matters only to a random model."""
@@ -161,5 +161,6 @@ def differentiate(forward: Callable[[Array], Logits], goal: Goal, pixels: Array)
     (loss, logits), gradient = jax.value_and_grad(loss_and_logits, has_aux=True)(pixels)
     finite = jnp.isfinite(gradient)
     gradient = jnp.where(finite, gradient, 0)
-    usage = Usage(gradient=1, responsive=gradient.any(), non_finite=~finite.all() | jnp.isnan(loss))
+    is_broken = ~finite.all() | ~jnp.isfinite(logits).all() | jnp.isnan(loss)
+    usage = Usage(gradient=1, responsive=gradient.any(), non_finite=is_broken)
     return Pass(gradient, loss, logits, usage.total())

@@ -25,8 +25,9 @@ class Status(IntEnum):
                 "stop_gradient in the model, or a saturated loss."
             ),
             Status.NON_FINITE: (
-                "The model gave NaN or infinity; such gradient entries counted as zero. Look for "
-                "a square root, logarithm or division at zero."
+                "The model gave NaN or infinity. Such logits are never a success, and such "
+                "gradient entries counted as zero. Look for an overflow, or for a square root, "
+                "logarithm or division at zero."
             ),
             Status.INVALID_INPUT: (
                 "The pixels, label, target or eps are out of range, or the model returns "

@@ -12,6 +12,7 @@ from sva_jax.core.pixels import from_unit_range, with_frames
 from sva_jax.core.problem import Pixels, Problem, Region, differentiate
 from sva_jax.core.result import Result, Selection, Status
 from sva_jax.core.usage import Usage
+from sva_jax.core.verdict import decide
 from sva_jax.engine.checks import Batch, are_probabilities
 from sva_jax.methods.searches import Choice, frame_mask
 
@@ -60,16 +61,9 @@ class Job:
         changed = jnp.where(self.problem.eps > 0, selection.frames, -1)
         pixels = Region(self.problem, choice.frames, None).finish(pixels)
         adversarial = with_frames(original, changed, from_unit_range(pixels, original.dtype))
-        logits = self._judge(adversarial)
-        is_broken = (selection.status == Status.OK) & jnp.isnan(logits).any()
-        status = jnp.where(is_broken, Status.NON_FINITE, selection.status).astype(jnp.int32)
-        return Result(
-            **{**vars(selection), "status": status},
-            adversarial=adversarial,
-            clean_logits=clean_logits,
-            logits=logits,
-            success=self.is_valid & self.problem.goal.is_met(logits),
-        )
+        goal, logits = self.problem.goal, self._judge(adversarial)
+        verdict = decide(clean_logits, logits, goal.label, goal.target, selection.status)
+        return Result(**vars(selection) | verdict._asdict(), adversarial=adversarial)
 
     def _judge(self, clip: Array) -> Array:
         return self.model(clip[None], self.verdict_key)[0]

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from numbers import Real
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,24 @@ from sva_jax.core.parts import Part
 from sva_jax.core.problem import Pixels, Region
 from sva_jax.core.usage import Usage
 from sva_jax.methods.ascent import Ascent
+
+_LEAST_REACH = 0.25  # one step of the default size
+# Steps under 16/255 were likely meant in pixel values, so they get less benefit of the doubt.
+_SMALL_STEP, _LEAST_REACH_OF_SMALL_STEPS = 16 / 255, 0.5
+
+
+def check_steps(method: Part, steps: int, step_size: float = 1.0) -> None:
+    """Refuses steps that stay so far inside eps that any model would look robust."""
+    if not (isinstance(steps, int) and steps >= 1):
+        raise ValueError(f"{method} needs at least one whole step.")
+    if not (isinstance(step_size, Real) and 0 < step_size < jnp.inf):
+        raise ValueError(f"{method} needs a positive step_size, as a share of eps.")
+    least = _LEAST_REACH_OF_SMALL_STEPS if step_size < _SMALL_STEP else _LEAST_REACH
+    if steps * step_size < least:
+        raise ValueError(
+            f"{method} covers only {steps * step_size:.1%} of eps: step_size is a share of eps, "
+            "not of the pixel range. For steps of 2/255 at eps = 8/255, give step_size=0.25."
+        )
 
 
 class Attack(Part):
@@ -34,15 +53,17 @@ class FGSM(Attack):
 
 @dataclass(frozen=True)
 class PGD(Attack):
-    """x <- project(x + step_size * eps * sign(gradient)), `steps` times; returns the last x."""
+    """x <- project(x + step_size * eps * sign(gradient)), `steps` times; returns the last x.
+
+    So `step_size` is a share of eps, where ART's and torchattacks' steps are in pixel values.
+    """
 
     steps: int = 4
     random_start: bool = True
     step_size: float = 0.25
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.steps, int) and self.steps >= 1 and self.step_size > 0):
-            raise ValueError(f"PGD needs at least one whole step, of a positive size: {self}.")
+        check_steps(self, self.steps, self.step_size)
 
     def __call__(self, region: Region, key: PRNGKeyArray) -> tuple[Pixels, Usage]:
         start_key, model_key = jax.random.split(key)
@@ -71,8 +92,7 @@ class APGD(Attack):
     steps: int = 10
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.steps, int) and self.steps >= 1):
-            raise ValueError(f"APGD needs at least one whole step: {self}.")
+        check_steps(self, self.steps)
 
     def __call__(self, region: Region, key: PRNGKeyArray) -> tuple[Pixels, Usage]:
         first_step = Ascent.start(region).step(region, region.clean_pass())

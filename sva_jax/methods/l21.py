@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from sva_jax.core.problem import Pixels, Problem
 from sva_jax.core.usage import Usage
+from sva_jax.methods.attacks import check_steps
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.searches import Choice
 
@@ -30,9 +31,9 @@ class L21(Strategy):
     penalty: float = 1.0
 
     def __post_init__(self) -> None:
-        is_whole = isinstance(self.steps, int) and self.steps >= 1
-        if not (is_whole and self.step_size > 0 and self.penalty >= 0):
-            raise ValueError(f"L21 needs whole steps, of a positive size, and a penalty: {self}.")
+        check_steps(self, self.steps, self.step_size)
+        if not 0 <= self.penalty < jnp.inf:
+            raise ValueError(f"{self} needs a penalty of 0 or more.")
 
     def region_sizes(self, count: int) -> set[int]:
         return set()  # it changes all frames at once, so no shortcut is worth tracing

@@ -1,11 +1,14 @@
 """Bad input raises with its cause. Where it cannot, a status says what went wrong."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import sva_jax as sva
+from sva_jax.core.verdict import decide
 from tests import toys
 from tests.toys import KEY
 
@@ -60,6 +63,37 @@ def test_bad_masks_and_parts():
         sva.Greedy(sva.FRI)
     with pytest.raises(ValueError, match="at least one whole step"):
         sva.PGD(steps=0)
+
+
+@pytest.mark.parametrize(
+    "names", ["abcde", b"abcde", range(5), [*"abcd", None], {"a": 0}, set("abcde"), 5, []], ids=str
+)
+def test_class_names_are_strings_in_order(names):
+    with pytest.raises(ValueError, match=r"^class_names must be a list of strings.*\.$"):
+        dataclasses.replace(MODEL, class_names=names)
+
+
+@pytest.mark.parametrize("names", ["abcd", "abcdef"])
+def test_class_names_are_as_many_as_the_logits_wherever_the_model_is_used(names, tmp_path):
+    sva.write_clip(tmp_path / "v.mkv", toys.clips(dtype=np.uint8)[0])
+    model = dataclasses.replace(toys.reads_videos(MODEL), class_names=np.array(list(names)))
+    for use in (
+        lambda: model(CLIPS),
+        lambda: sva.defend(model, sva.TemporalSmoothing())(CLIPS),
+        lambda: sva.mog_scores(model, CLIPS, GOOD["labels"]),
+        lambda: sva.attack_video(model, tmp_path / "v.mkv", KEY, num_frames=1),
+    ):
+        with pytest.raises(ValueError, match=f"gives 5 logits, but has {len(names)} class_names"):
+            use()
+
+
+@pytest.mark.parametrize("method", [sva.PGD, sva.L21])
+def test_steps_must_cover_a_fair_part_of_eps(method):
+    for steps, size in [(4, 2 / 255), (40, 2 / 255), (7, 8 / 255), (2, 0.1), (4, 0), (4, np.inf)]:
+        with pytest.raises(ValueError, match="a share of eps"):
+            method(steps=steps, step_size=size)
+    for steps, size in [(1, 0.25), (1, 2.5), (3, 0.1), (100, 0.01), (500, np.float32(0.002))]:
+        assert method(steps=steps, step_size=size).steps == steps
 
 
 def test_known_values_raise_even_inside_jit():
@@ -120,3 +154,25 @@ def test_nan_logits_are_no_success():
     assert (result.status == sva.Status.NON_FINITE).all()
     assert not result.success.any()
     assert np.isfinite(result.adversarial).all()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("logits", [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]], ids=["right", "wrong"])
+def test_a_logit_that_is_not_finite_is_neither_success_nor_survival(value, logits):
+    sound, broken = np.array(logits), np.array([*logits[:2], value])
+    for pair in [(sound, broken), (broken, sound)]:
+        for status in (sva.Status.OK, sva.Status.ZERO_GRADIENT):
+            verdict = decide(*pair, 0, None, status)
+            assert (verdict.success, verdict.status) == (False, sva.Status.NON_FINITE)
+
+
+def test_infinity_on_the_clean_clip_alone_is_flagged():
+    def overflows_on_grey(weights, clips):
+        is_grey = (clips == 0.5).all(axis=(1, 2, 3, 4))[:, None]
+        return MODEL.apply_fn(weights, clips) + jnp.where(is_grey, jnp.inf, 0)
+
+    model, clips = sva.Classifier(overflows_on_grey, MODEL.params), CLIPS.copy()
+    clips[0] = 0.5
+    result = toys.attack(model, clips, "uniform+pgd", eps=0.5)
+    assert result.status.tolist() == [sva.Status.NON_FINITE, 0, 0]
+    assert result.success.tolist() == [False, True, True]
