@@ -13,7 +13,7 @@ from sva_jax.runs.eps import parse_eps
 from sva_jax.video_attack.destinations import result_folders
 
 if TYPE_CHECKING:
-    from sva_jax.core.classifier import Classifier
+    from sva_jax.engine.classifier import Classifier
     from sva_jax.video_attack.one_video import Settings
 
 

@@ -10,7 +10,7 @@ from sva_jax.files import cache_folder
 from sva_jax.wording import how_to_install
 
 if TYPE_CHECKING:
-    from sva_jax.core.classifier import Classifier
+    from sva_jax.engine.classifier import Classifier
 
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sva_jax.core.classifier import Logits
 from sva_jax.core.losses import Loss
+from sva_jax.core.shapes import Logits
 
 NO_RIVAL = -1
 _NEGLIGIBLE = 30  # a logit this far below the others adds nothing to a float32 softmax

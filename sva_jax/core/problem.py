@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from sva_jax.core.classifier import Clip, Editor, Forward, Logits
 from sva_jax.core.goal import Goal
 from sva_jax.core.pixels import rounded, with_frames
+from sva_jax.core.shapes import Clip, Editor, Forward, Frames, Logits, Pixels
 from sva_jax.core.usage import Usage
-
-Frames = Int[Array, " N"]  # distinct frame numbers; -1 marks an empty place
-Pixels = Float[Array, "N H W C"]  # the contents of those frames
 
 
 class Pass(NamedTuple):
@@ -55,7 +52,8 @@ class Problem:
     eps: Array
     is_8_bit: bool
     is_random: bool  # whether the model is
-    chunk_size: int  # how many trial attacks may run at once
+    # `map_trials(function, items, count=)` is vmap within a bound on memory, for `count` items.
+    map_trials: Callable[..., Any] = field(repr=False)
     forward: Forward = field(repr=False)
     editors: Mapping[int, Editor | None] = field(repr=False)  # by number of frames
     shared: SharedPass = field(repr=False)

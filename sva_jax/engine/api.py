@@ -9,13 +9,13 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
-from sva_jax.core.classifier import Classifier
 from sva_jax.core.losses import Loss, log_odds
 from sva_jax.core.pixels import as_clips
 from sva_jax.core.result import Result, Selection
-from sva_jax.core.sharding import spread_of
 from sva_jax.engine import driver
 from sva_jax.engine.checks import check_count, check_inputs
+from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.sharding import spread_of
 from sva_jax.methods.attacks import FGSM, Attack
 from sva_jax.methods.auto import Auto
 from sva_jax.methods.fewest import Fewest
@@ -162,7 +162,7 @@ def sweep(
     targets: ArrayLike | None = None,
     loss: Loss = log_odds,
 ) -> Result:
-    """`search_and_attack` for each (method, N) of one `sharing.family`, with one search for all.
+    """`search_and_attack` for each (method, N) of one `families.family`, with one search for all.
 
     The settings are the result's second axis. Its passes are what each would spend by itself.
     """

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sva_jax.core.classifier import Classifier
 from sva_jax.core.pixels import as_clips, whole_levels
-from sva_jax.core.sharding import spread_of
+from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.sharding import spread_of
 
 Rules = Iterator[tuple[Any, Callable[[], str]]]  # verdicts, each with the message for failing it
 

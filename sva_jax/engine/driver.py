@@ -9,55 +9,56 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sva_jax.core.chunks import choose_chunks, map_in_chunks
-from sva_jax.core.classifier import Classifier
 from sva_jax.core.goal import Goal
 from sva_jax.core.losses import Loss
 from sva_jax.core.pixels import LEVELS, to_unit_range, whole_levels
-from sva_jax.core.problem import Pixels, Problem, SharedPass, differentiate
+from sva_jax.core.problem import Problem, SharedPass, differentiate
 from sva_jax.core.result import Result, Selection
-from sva_jax.core.sharding import Spread, on_each_device
+from sva_jax.core.shapes import Pixels
+from sva_jax.engine.case import Case
 from sva_jax.engine.checks import Batch, is_valid
-from sva_jax.engine.job import Job
-from sva_jax.engine.sharing import choose_for_all
+from sva_jax.engine.chunks import choose_chunks, map_in_chunks
+from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.families import choose_for_all
+from sva_jax.engine.sharding import Spread, on_each_device
 from sva_jax.methods.attacks import Attack
 from sva_jax.methods.method import Method, Strategy, attack_key, search_key
 from sva_jax.methods.scores import Score
 from sva_jax.methods.searches import Choice
 
 
-def score(job: Job, parts: tuple[Score, Attack], count: int) -> Array:
-    scores, _ = parts[0].run(job.problem, parts[1], search_key(job.key))
-    return jnp.where(job.is_valid, scores, 0)
+def score(case: Case, parts: tuple[Score, Attack], count: int) -> Array:
+    scores, _ = parts[0].run(case.problem, parts[1], search_key(case.key))
+    return jnp.where(case.is_valid, scores, 0)
 
 
-def search(job: Job, method: Strategy, count: int) -> Selection:
-    return job.selection(method.choose(job.problem, count, job.key) if count else _no_frames())
+def search(case: Case, method: Strategy, count: int) -> Selection:
+    return case.selection(method.choose(case.problem, count, case.key) if count else _no_frames())
 
 
-def attack(job: Job, attack: Attack, count: int) -> Result:
-    assert job.inputs.masks is not None
-    (frames,) = jnp.nonzero(job.inputs.masks, size=job.problem.length, fill_value=-1)
-    pixels, usage = attack.run(job.problem.region(frames), attack_key(job.key))
-    return job.result(Choice(frames, usage=usage), pixels)
+def attack(case: Case, attack: Attack, count: int) -> Result:
+    assert case.inputs.masks is not None
+    (frames,) = jnp.nonzero(case.inputs.masks, size=case.problem.length, fill_value=-1)
+    pixels, usage = attack.run(case.problem.region(frames), attack_key(case.key))
+    return case.result(Choice(frames, usage=usage), pixels)
 
 
-def search_and_attack(job: Job, method: Strategy, count: int) -> Result:
+def search_and_attack(case: Case, method: Strategy, count: int) -> Result:
     if count == 0:
-        return job.result(_no_frames(), job.problem.clip[:0])
-    return job.result(*method(job.problem, count, job.key))
+        return case.result(_no_frames(), case.problem.clip[:0])
+    return case.result(*method(case.problem, count, case.key))
 
 
-def sweep(job: Job, settings: tuple[tuple[Method, int], ...], count: int) -> Result:
-    choices = choose_for_all(job.problem, settings, job.key)
-    region_of = job.problem.regions(choices.frames.shape[1])
+def sweep(case: Case, settings: tuple[tuple[Method, int], ...], count: int) -> Result:
+    choices = choose_for_all(case.problem, settings, case.key)
+    region_of = case.problem.regions(choices.frames.shape[1])
 
     def attack_one(choice: Choice) -> tuple[Choice, Pixels]:
-        pixels, usage = settings[0][0].attack.run(region_of(choice.frames), attack_key(job.key))
+        pixels, usage = settings[0][0].attack.run(region_of(choice.frames), attack_key(case.key))
         return choice._replace(usage=choice.usage + usage), pixels
 
     attacked = lax.map(attack_one, choices)
-    result = job.results()
+    result = case.results()
     return lax.map(lambda answer: result(*answer), attacked)
 
 
@@ -67,7 +68,7 @@ def _no_frames() -> Choice:
 
 @partial(jax.jit, static_argnames=["stage", "part", "count", "loss", "chunk_size", "spread"])
 def run(
-    stage: Callable[[Job, Any, int], Any],
+    stage: Callable[[Case, Any, int], Any],
     part: Any,
     model: Classifier,
     batch: Batch,
@@ -78,7 +79,7 @@ def run(
     chunk_size: int | None,
     spread: Spread | None,
 ) -> Any:
-    """`stage(job, part, count)` for each clip, in chunks, on the device that holds it."""
+    """`stage(case, part, count)` for each clip, in chunks, on the device that holds it."""
 
     def on_one_device(shared: tuple[Classifier, Array], batch: Batch) -> Any:
         model, eps = shared
@@ -90,16 +91,18 @@ def run(
         sizes = part.region_sizes(count) if isinstance(part, Strategy) else {1, count}
         editors = {size: model.prepare_edits(like, size) for size in sizes if count}
 
+        map_trials = partial(map_in_chunks, chunk_size=chunks.trials)
+
         def one_clip(inputs: Batch) -> Any:
             key, clean_key, verdict_key = jax.random.split(inputs.keys, 3)
             clip, goal = to_unit_range(inputs.clips), Goal(inputs.labels, inputs.targets, loss)
             # Often this is the only pass, which would not repay the preparation.
             clean = SharedPass(differentiate(lambda x: model.forward(x, clean_key), goal, clip))
             problem = Problem(
-                clip, goal, radius, is_8_bit, model.random, chunks.trials, forward, editors, clean
+                clip, goal, radius, is_8_bit, model.random, map_trials, forward, editors, clean
             )
             valid = is_valid(inputs, eps, classes=len(clean.value.logits))
-            return stage(Job(model, inputs, problem, valid, key, verdict_key), part, count)
+            return stage(Case(model, inputs, problem, valid, key, verdict_key), part, count)
 
         return map_in_chunks(one_clip, batch, chunks.clips)
 

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from sva_jax.core import losses
-from sva_jax.core.chunks import choose_chunks
-from sva_jax.core.classifier import Classifier
 from sva_jax.core.pixels import to_unit_range
 from sva_jax.core.result import Result
-from sva_jax.core.sharding import local_shardings
 from sva_jax.datasets.loading import Loaded
 from sva_jax.engine.api import sweep
-from sva_jax.engine.sharing import family
+from sva_jax.engine.chunks import choose_chunks
+from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.families import family
+from sva_jax.engine.sharding import local_shardings
 from sva_jax.evaluation.plan import Plan, Setting
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.searches import Dense
@@ -107,6 +107,10 @@ class Attacker:
         return [jax.tree.map(itemgetter(np.s_[:, distinct.index(work)]), results) for work in works]
 
     def _work(self, setting: Setting, length: int) -> tuple[Strategy, int]:
-        method = setting.method.in_full() if self.plan.config.looks_past_top_1 else setting.method
+        method = (
+            setting.method.without_early_stop()
+            if self.plan.config.looks_past_top_1
+            else setting.method
+        )
         is_dense = isinstance(getattr(method, "search", None), Dense)  # then one N serves them all
         return method, 1 if is_dense else min(setting.num_frames, length)

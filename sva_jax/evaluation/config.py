@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from sva_jax.core.parts import Part
-from sva_jax.defences.defences import Defence
+from sva_jax.defences.defence import Defence
 from sva_jax.files import PathLike
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.names import DEFAULT_METHOD, as_method, method_name

@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 
-from sva_jax.core.classifier import Accelerated, Classifier
 from sva_jax.core.pixels import LEVELS
 from sva_jax.engine.api import mog_scores
+from sva_jax.engine.classifier import Accelerated, Classifier
 from sva_jax.runs.programs import call_kept
 
 _ROUNDING = 1e-4

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sva_jax.core.classifier import Classifier
 from sva_jax.core.spec import ClipSpec
 from sva_jax.datasets.labels import match_classes, read_mapping
 from sva_jax.datasets.loading import Loaded, seeded_bytes, stratified_sample
 from sva_jax.datasets.videos import Video
-from sva_jax.defences.defences import Defence, defend
+from sva_jax.defences.defence import Defence
+from sva_jax.defences.defend import defend
 from sva_jax.engine.checks import check_count, check_eps
+from sva_jax.engine.classifier import Classifier
 from sva_jax.evaluation.config import Config
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.names import method_name

@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from sva_jax.core.classifier import Classifier
 from sva_jax.datasets.loading import Loaded, load
+from sva_jax.engine.classifier import Classifier
 from sva_jax.evaluation import hosts
 from sva_jax.evaluation.attacking import Answer, Attacker
 from sva_jax.evaluation.config import load_config

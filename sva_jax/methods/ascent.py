@@ -8,7 +8,8 @@ import optax
 from jax import Array, lax
 from jaxtyping import PRNGKeyArray
 
-from sva_jax.core.problem import Frames, Pass, Pixels, Region
+from sva_jax.core.problem import Pass, Region
+from sva_jax.core.shapes import Frames, Pixels
 from sva_jax.core.usage import Usage
 
 TreeT = TypeVar("TreeT")

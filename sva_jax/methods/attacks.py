@@ -10,7 +10,8 @@ from jax import lax
 from jaxtyping import PRNGKeyArray
 
 from sva_jax.core.parts import Part
-from sva_jax.core.problem import Pixels, Region
+from sva_jax.core.problem import Region
+from sva_jax.core.shapes import Pixels
 from sva_jax.core.usage import Usage
 from sva_jax.methods.ascent import Ascent
 

@@ -11,7 +11,8 @@ from jax import Array, lax
 from jaxtyping import PRNGKeyArray
 
 from sva_jax.core.goal import NO_RIVAL
-from sva_jax.core.problem import Pixels, Problem, Region
+from sva_jax.core.problem import Problem, Region
+from sva_jax.core.shapes import Pixels
 from sva_jax.core.usage import Usage
 from sva_jax.methods.ascent import Ascent, Iterate, choose
 from sva_jax.methods.method import Strategy
@@ -56,7 +57,7 @@ class Auto(Strategy):
         if self.margin is not None and not (isinstance(self.margin, Real) and self.margin > 0):
             raise ValueError(f"Auto's margin is a positive gap in logits, or None: {self}.")
 
-    def in_full(self) -> "Auto":
+    def without_early_stop(self) -> "Auto":
         return replace(self, margin=None)
 
     def region_sizes(self, count: int) -> set[int]:

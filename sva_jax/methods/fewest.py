@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PRNGKeyArray
 
-from sva_jax.core.problem import Pixels, Problem
+from sva_jax.core.problem import Problem
+from sva_jax.core.shapes import Pixels
 from sva_jax.core.usage import Usage
 from sva_jax.methods.ascent import Iterate, choose
 from sva_jax.methods.auto import Auto
@@ -34,8 +35,8 @@ class Fewest(Strategy):
         if not isinstance(self.method, Auto):
             raise ValueError("Only the method auto can look for the fewest frames.")
 
-    def in_full(self) -> "Fewest":
-        return Fewest(self.method.in_full())
+    def without_early_stop(self) -> "Fewest":
+        return Fewest(self.method.without_early_stop())
 
     def __call__(self, problem: Problem, count: int, key: PRNGKeyArray) -> tuple[Choice, Pixels]:
         def narrow(bracket: _Bracket, tried: Array, found: Iterate, usage: Usage) -> _Bracket:

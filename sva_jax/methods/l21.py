@@ -8,7 +8,8 @@ import optax
 from jax import Array, lax
 from jaxtyping import PRNGKeyArray
 
-from sva_jax.core.problem import Pixels, Problem
+from sva_jax.core.problem import Problem
+from sva_jax.core.shapes import Pixels
 from sva_jax.core.usage import Usage
 from sva_jax.methods.attacks import check_steps
 from sva_jax.methods.method import Strategy

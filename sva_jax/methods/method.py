@@ -7,7 +7,8 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from sva_jax.core.parts import Part
-from sva_jax.core.problem import Pixels, Problem
+from sva_jax.core.problem import Problem
+from sva_jax.core.shapes import Pixels
 from sva_jax.methods.attacks import Attack
 from sva_jax.methods.searches import Choice, Search
 
@@ -23,7 +24,7 @@ class Strategy(Part):
         """The frames alone."""
         return self(problem, count, key)[0]
 
-    def in_full(self) -> "Strategy":
+    def without_early_stop(self) -> "Strategy":
         """The same without any early stop, for measures that a barely fooled clip understates."""
         return self
 

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, PRNGKeyArray
 
-from sva_jax.core.chunks import map_in_chunks
 from sva_jax.core.parts import Part
 from sva_jax.core.problem import Problem
 from sva_jax.core.usage import Usage
@@ -84,6 +83,6 @@ class FRI(Score):
             return problem.goal.loss(logits), attacking + judging
 
         wanted_first = jnp.argsort(~wanted)
-        trials = map_in_chunks(trial, wanted_first, problem.chunk_size, count=wanted.sum())
+        trials = problem.map_trials(trial, wanted_first, count=wanted.sum())
         losses, usages = jax.tree.map(lambda values: values[jnp.argsort(wanted_first)], trials)
         return losses, (usages * wanted).total()

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, PRNGKeyArray
 
-from sva_jax.core.classifier import Clip
 from sva_jax.core.parts import Part
-from sva_jax.core.problem import Frames, Problem
+from sva_jax.core.problem import Problem
+from sva_jax.core.shapes import Clip, Frames
 from sva_jax.core.usage import Usage
 from sva_jax.methods.attacks import Attack
 from sva_jax.methods.scores import Score, Scores

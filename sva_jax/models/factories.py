@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from sva_jax.core.classifier import Classifier
+from sva_jax.engine.classifier import Classifier
 from sva_jax.models.loading import load_model
 from sva_jax.models.zoo import AUTHORS
 

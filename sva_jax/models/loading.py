@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from sva_jax.core.classifier import Classifier
 from sva_jax.core.spec import ClipSpec
+from sva_jax.engine.classifier import Classifier
 from sva_jax.files import PathLike
 from sva_jax.models.network import Network
 from sva_jax.models.weights.conversion import fit

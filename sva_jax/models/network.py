@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sva_jax.core.classifier import Accelerated, Clip, Editor, Forward
+from sva_jax.core.shapes import Clip, Editor, Forward
+from sva_jax.engine.classifier import Accelerated
 from sva_jax.models import cone
 from sva_jax.models.hoisting import hoist
 from sva_jax.models.layers import kernel_calls

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from sva_jax.core.classifier import Classifier
 from sva_jax.datasets.text import read_class_list
+from sva_jax.engine.classifier import Classifier
 from sva_jax.models.factories import adapt, open_model
 from sva_jax.models.zoo import ZOO
 from sva_jax.runs.config_files import ConfigPath, Section, located

@@ -17,8 +17,8 @@ import jax
 import numpy as np
 
 import sva_jax
-from sva_jax.core.classifier import Classifier
 from sva_jax.core.result import Result
+from sva_jax.engine.classifier import Classifier
 from sva_jax.files import cache_folder, staged
 from sva_jax.models.loading import Ported
 

@@ -14,8 +14,8 @@ import jax
 import numpy as np
 
 from sva_jax import __version__
-from sva_jax.core.classifier import Classifier
 from sva_jax.datasets.videos import Video
+from sva_jax.engine.classifier import Classifier
 from sva_jax.files import staged
 
 Manifest = dict[str, Any]  # with a "version", and an "experiment" that a resumed run must match

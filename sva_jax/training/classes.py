@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sva_jax.core.classifier import Classifier
 from sva_jax.datasets.labels import match_classes
 from sva_jax.datasets.videos import Video
+from sva_jax.engine.classifier import Classifier
 from sva_jax.wording import first_few
 
 _HEAD_SCALE = 0.01

@@ -13,10 +13,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from sva_jax.core.classifier import Classifier
-from sva_jax.core.sharding import local_shardings
 from sva_jax.datasets.loading import load
 from sva_jax.datasets.videos import Video
+from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.sharding import local_shardings
 from sva_jax.files import PathLike, staged
 from sva_jax.models.loading import Ported, save_model
 from sva_jax.runs.config_files import read_config

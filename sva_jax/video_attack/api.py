@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from sva_jax.core.classifier import Classifier
 from sva_jax.engine.api import search_and_attack
 from sva_jax.engine.checks import check_count
+from sva_jax.engine.classifier import Classifier
 from sva_jax.files import PathLike
 from sva_jax.video.clips import sample_clips
 from sva_jax.video_attack.attacked import AttackedVideo

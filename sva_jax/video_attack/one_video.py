@@ -13,11 +13,11 @@ import numpy as np
 
 from sva_jax import __version__
 from sva_jax.core.classes import top_classes
-from sva_jax.core.classifier import Classifier
 from sva_jax.core.pixels import whole_levels
 from sva_jax.core.result import Status
 from sva_jax.engine.api import search_and_attack
 from sva_jax.engine.checks import check_count, check_eps
+from sva_jax.engine.classifier import Classifier
 from sva_jax.files import staged
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.names import method_name

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from sva_jax.core.classifier import Classifier
 from sva_jax.core.goal import Goal
 from sva_jax.core.losses import log_odds
 from sva_jax.core.result import Result, Status
+from sva_jax.engine.classifier import Classifier
 from sva_jax.runs.programs import classify
 from sva_jax.video.resize import Taps
 from sva_jax.video.sampling import SampledClip

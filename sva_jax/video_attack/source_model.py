@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from sva_jax.core.classifier import Clip, Editor, Forward, Logits
 from sva_jax.core.pixels import rounded, straight_through, with_frames
-from sva_jax.core.wrapper import Wrapper
+from sva_jax.core.shapes import Clip, Editor, Forward, Logits
+from sva_jax.engine.wrapper import Wrapper
 
 
 class Sampling(NamedTuple):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sva_jax as sva
-from sva_jax.core import chunks
+from sva_jax.engine import chunks
 from sva_jax.methods.names import METHODS
 
 

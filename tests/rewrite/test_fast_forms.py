@@ -16,7 +16,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import sva_jax as sva
-from sva_jax.core.chunks import choose_chunks
+from sva_jax.engine.chunks import choose_chunks
 from sva_jax.models import layers
 from sva_jax.models.layers import convolve_natively
 from sva_jax.rewrite.cpu import plan, tiled, winograd

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from sva_jax.core.classifier import Accelerated, Classifier
+from sva_jax.engine.classifier import Accelerated, Classifier
 
 
 @dataclass(frozen=True)

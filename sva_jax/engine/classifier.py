@@ -11,17 +11,12 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
-from sva_jax.core.chunks import choose_chunks, map_in_chunks
 from sva_jax.core.classes import as_class_names
 from sva_jax.core.pixels import as_clips, at_least_float32, to_unit_range
-from sva_jax.core.sharding import Spread, on_each_device, spread_of
+from sva_jax.core.shapes import Clip, Editor, Forward, Logits
 from sva_jax.core.spec import ClipSpec
-
-Clip = Float[Array, "T H W C"]
-Logits = Float[Array, " K"]
-Forward = Callable[[Clip, PRNGKeyArray], Logits]
-# Given a clip: a function from (frame numbers, their new pixels) to the edited clip's logits.
-Editor = Callable[[Clip], Callable[[Array, Array], Logits]]
+from sva_jax.engine.chunks import choose_chunks, map_in_chunks
+from sva_jax.engine.sharding import Spread, on_each_device, spread_of
 
 
 class Accelerated(ABC):

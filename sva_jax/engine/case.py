@@ -7,18 +7,19 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sva_jax.core.classifier import Classifier
 from sva_jax.core.pixels import from_unit_range, with_frames
-from sva_jax.core.problem import Pixels, Problem, Region, differentiate
+from sva_jax.core.problem import Problem, Region, differentiate
 from sva_jax.core.result import Result, Selection, Status
+from sva_jax.core.shapes import Pixels
 from sva_jax.core.usage import Usage
 from sva_jax.core.verdict import decide
 from sva_jax.engine.checks import Batch, are_probabilities
+from sva_jax.engine.classifier import Classifier
 from sva_jax.methods.searches import Choice, frame_mask
 
 
 @dataclass(frozen=True)
-class Job:
+class Case:
     """One clip's inputs and problem, and how an answer to it becomes a result."""
 
     model: Classifier
@@ -52,8 +53,8 @@ class Job:
     def results(self) -> Callable[[Choice, Pixels], Result]:
         """Judges the clean clip once, for any number of results. Call it after the attacks."""
         clean_logits = self._clean_logits()
-        job = replace(self, is_valid=self.is_valid & ~are_probabilities(clean_logits))
-        return partial(job._result, clean_logits)
+        case = replace(self, is_valid=self.is_valid & ~are_probabilities(clean_logits))
+        return partial(case._result, clean_logits)
 
     def _result(self, clean_logits: Array, choice: Choice, pixels: Pixels) -> Result:
         original, selection = self.inputs.clips, self.selection(choice)

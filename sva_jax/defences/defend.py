@@ -1,20 +1,18 @@
-"""Defences: a function before the model, which attacks can see through. And three examples."""
+"""`defend`: puts a function before the model, in such a way that attacks see through it."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PRNGKeyArray
 
-from sva_jax.core.classifier import Classifier, Clip, Forward
-from sva_jax.core.parts import Part
 from sva_jax.core.pixels import straight_through
-from sva_jax.core.wrapper import Wrapper
+from sva_jax.core.shapes import Clip, Forward
 from sva_jax.engine.checks import check_count
+from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.wrapper import Wrapper
 
 _PROBE_SHAPE = (8, 16, 16, 3)
 
@@ -94,57 +92,3 @@ def _has_gradient(defended: Defended, shape: tuple[int, ...]) -> bool:
         except (ValueError, NotImplementedError):  # as from a callback or a while loop
             return False
         return bool(pull_back(direction)[0].any())
-
-
-class Defence(Part):
-    """A defence that compares, prints and can be named in a config."""
-
-    random: ClassVar[bool] = False
-
-    @abstractmethod
-    def __call__(self, clip: Clip, *key: PRNGKeyArray) -> Clip: ...
-
-
-@dataclass(frozen=True)
-class TemporalSmoothing(Defence):
-    """Each frame becomes the mean of the `frames` around it. The clip's ends are repeated."""
-
-    frames: int = 3
-
-    def __post_init__(self) -> None:
-        check_count("frames", self.frames, 1)
-
-    def __call__(self, clip: Clip, *key: PRNGKeyArray) -> Clip:
-        ends = (self.frames - 1) // 2, self.frames // 2
-        padded = jnp.pad(clip, [ends, (0, 0), (0, 0), (0, 0)], mode="edge")
-        return sum(padded[start : start + len(clip)] / self.frames for start in range(self.frames))  # type: ignore[return-value]
-
-
-@dataclass(frozen=True)
-class BitDepth(Defence):
-    """Rounds each colour to `bits` bits."""
-
-    bits: int = 4
-
-    def __post_init__(self) -> None:
-        if self.bits not in range(1, 9):
-            raise ValueError(f"BitDepth keeps from 1 to 8 bits: {self}.")
-
-    def __call__(self, clip: Clip, *key: PRNGKeyArray) -> Clip:
-        levels = 2**self.bits - 1
-        return jnp.round(clip * levels) / levels
-
-
-@dataclass(frozen=True)
-class GaussianNoise(Defence):
-    """Adds noise whose standard deviation is `std`, as a share of the pixel range."""
-
-    std: float = 0.03
-    random: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.std <= 1:
-            raise ValueError(f"GaussianNoise's std is a share of the pixel range, 0 to 1: {self}.")
-
-    def __call__(self, clip: Clip, *key: PRNGKeyArray) -> Clip:
-        return jnp.clip(clip + self.std * jax.random.normal(key[0], clip.shape, clip.dtype), 0, 1)

@@ -1,0 +1,18 @@
+"""The base of defences that a config can name."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from jaxtyping import PRNGKeyArray
+
+from sva_jax.core.parts import Part
+from sva_jax.core.shapes import Clip
+
+
+class Defence(Part):
+    """A defence that compares, prints and can be named in a config."""
+
+    random: ClassVar[bool] = False
+
+    @abstractmethod
+    def __call__(self, clip: Clip, *key: PRNGKeyArray) -> Clip: ...
