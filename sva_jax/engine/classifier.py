@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
@@ -17,6 +17,17 @@ from sva_jax.core.shapes import Clip, Editor, Forward, Logits
 from sva_jax.core.spec import ClipSpec
 from sva_jax.engine.chunks import choose_chunks, map_in_chunks
 from sva_jax.engine.sharding import Spread, on_each_device, spread_of
+
+ApplyFn = Callable[..., Array]
+
+
+class Traits(NamedTuple):
+    """What an `apply_fn` may say of itself, in an attribute `traits`."""
+
+    twin: ApplyFn | None = None  # what attacks climb in its place, such as a bfloat16 copy
+    plain: bool = False  # whether to run it as written, without the passes
+    gives_logits: bool = False  # whether there is no need to run it to rule out a softmax
+    keeps_clips_apart: bool = False  # whether a batch may be judged in chunks
 
 
 class Accelerated(ABC):
