@@ -64,7 +64,7 @@ def sketch(gradient):
 def ask_publisher(name):
     import torch
 
-    from benchmarks.publishers import NETWORKS
+    from benchmarks.pytorch.publishers import NETWORKS
 
     (mean, std), _, options = CASES[name]
     network = NETWORKS[name](**options).eval().requires_grad_(False)

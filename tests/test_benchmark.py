@@ -2,13 +2,13 @@
 
 import pytest
 
-from benchmarks.tables import markdown
-from benchmarks.workload import Workload
+from benchmarks.speed.tables import markdown
+from benchmarks.speed.workload import Workload
 
 
 @pytest.mark.slow
 def test_every_form_in_pytorch_is_our_network(torch):
-    from benchmarks import against_torch
+    from benchmarks.speed import against_torch
 
     load, forms = Workload("i3d", 5, 23), ["eager", "channels-last"]
     rows = [row for form in forms for row in against_torch.passes(load, 1, {"forward": [form]})]
@@ -18,7 +18,7 @@ def test_every_form_in_pytorch_is_our_network(torch):
 
 @pytest.mark.slow
 def test_a_round_in_pytorch_gives_our_scores(torch):
-    from benchmarks import against_torch
+    from benchmarks.speed import against_torch
 
     forms = "channels-last", "eager"
     (row,) = against_torch.searches(Workload("r3d_18", 4, 16), "fgsm", {"fri": 2}, forms, 2)
@@ -27,7 +27,7 @@ def test_a_round_in_pytorch_gives_our_scores(torch):
 
 @pytest.mark.slow
 def test_training_takes_the_steps_that_pytorch_takes(torch):
-    from benchmarks import training
+    from benchmarks.speed import training
 
     (row,) = training.step(Workload("r3d_18", 4, 32, batch=4), rounds=2)
     assert row["error"] < 1e-3
@@ -35,7 +35,7 @@ def test_training_takes_the_steps_that_pytorch_takes(torch):
 
 @pytest.mark.slow
 def test_pytorchs_search_follows_ours_only_in_a_tie(torch):
-    from benchmarks.torch_attacks import Attacker
+    from benchmarks.pytorch.attacks import Attacker
 
     def chosen(weights, preferred):
         def network(clips):

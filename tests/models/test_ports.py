@@ -91,7 +91,7 @@ def test_r3d_18_is_torchvisions(torch, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_i3d_is_the_benchmarks_from_a_wrapped_checkpoint_with_other_classes(torch, tmp_path):
-    from benchmarks.torch_networks import InceptionI3D
+    from benchmarks.pytorch.networks import InceptionI3D
 
     network = seeded(torch, lambda: InceptionI3D(num_classes=7))
     state = {f"module.{name}": tensor for name, tensor in network.state_dict().items()}

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import sva_jax as sva
-from benchmarks import strength_outside, strength_races
-from benchmarks.strength_arena import Arena, Records
+from benchmarks.strength import outside, races
+from benchmarks.strength.arena import Arena, Records
 from sva_jax.cli.startup import start_jax
 from sva_jax.evaluation.config import load_config
 from sva_jax.files import staged
@@ -92,15 +92,15 @@ PARTS: dict[str, tuple[Callable[[Arena, list[int]], Table], bool]] = {
     "greedy": (greedy, True),
     "curve": (curve, True),
     "targeted": (targeted, True),
-    "paper-time": (strength_races.paper_setting, False),
-    "batches": (strength_races.batches, True),
-    "art": (strength_races.against_art, True),
+    "paper-time": (races.paper_setting, False),
+    "batches": (races.batches, True),
+    "art": (races.against_art, True),
     "sparse": (sparse, True),
     "whole-video": (whole_video, True),
-    "whole-video-time": (strength_races.whole_video, False),
-    "compression": (strength_outside.compression, True),
-    "transfer": (strength_outside.transfer, True),
-    "defences": (strength_outside.defences, True),
+    "whole-video-time": (races.whole_video, False),
+    "compression": (outside.compression, True),
+    "transfer": (outside.transfer, True),
+    "defences": (outside.defences, True),
 }
 
 

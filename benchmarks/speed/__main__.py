@@ -20,9 +20,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch share
 
 import jax
 
-from benchmarks import jax_alone
-from benchmarks.tables import Row, markdown
-from benchmarks.workload import CROPS, FURTHER_CROPS, Workload
+from benchmarks.speed import jax_alone
+from benchmarks.speed.tables import Row, markdown
+from benchmarks.speed.workload import CROPS, FURTHER_CROPS, Workload
 from sva_jax.files import staged
 from sva_jax.models.zoo import ZOO
 
@@ -37,7 +37,7 @@ _GREEDY_FRAMES = {"fgsm": 8, "pgd": 2}  # every round costs about the same
 def cases_with_torch(
     name: str, options: argparse.Namespace, done: dict[str, Rows]
 ) -> Iterator[Case]:
-    from benchmarks import against_torch as races
+    from benchmarks.speed import against_torch as races
 
     side, rounds, batch = CROPS[name], options.rounds, options.batch
     main = Workload(name, 16 if options.quick else 32, side, batch)
@@ -88,8 +88,8 @@ def cases_with_torch(
 
 def cases_of_every_model(options: argparse.Namespace) -> Iterator[Case]:
     """Against the publishers' own classes, of which GluonCV's are installed apart."""
-    from benchmarks import against_torch as races
-    from benchmarks import training
+    from benchmarks.speed import against_torch as races
+    from benchmarks.speed import training
 
     forms = ["eager", "channels-last"]
     for name, side in (CROPS | FURTHER_CROPS).items():
@@ -133,7 +133,7 @@ def cases_without_torch(name: str, options: argparse.Namespace) -> Iterator[Case
                 partial(jax_alone.footprint, load, "fri-g+pgd", 8),
             )
     if all(map(find_spec, ["av", "typer", "matplotlib"])):
-        from benchmarks.cold_start import cold_start
+        from benchmarks.speed.cold_start import cold_start
 
         yield f"cold/{name}", partial(cold_start, name, _HAS_TORCH)
 

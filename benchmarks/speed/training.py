@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from benchmarks.against_torch import checked_error, race_row
-from benchmarks.tables import Row
+from benchmarks.pytorch.forms import DEVICE, eager_network, finished, to_torch
+from benchmarks.speed.against_torch import checked_error, race_row
+from benchmarks.speed.tables import Row
+from benchmarks.speed.workload import Workload
 from benchmarks.timing import Runner, race
-from benchmarks.torch_forms import DEVICE, eager_network, finished, to_torch
-from benchmarks.workload import Workload
 from sva_jax.training.step import Trainer, sgd
 
 _RATE, _MOMENTUM, _DECAY = 1e-4, 0.9, 1e-4

@@ -7,9 +7,9 @@ import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import sva_jax as sva
-from benchmarks.tables import Row
+from benchmarks.speed.tables import Row
+from benchmarks.speed.workload import Workload, seeded_model
 from benchmarks.timing import Runner, race
-from benchmarks.workload import Workload, seeded_model
 
 
 def gains(load: Workload, rounds: int) -> list[Row]:

@@ -1,4 +1,4 @@
-"""PyTorch's side of the cold start, with no JAX loaded: torch_once NETWORK VIDEO."""
+"""PyTorch's side of the cold start, with no JAX loaded: once NETWORK VIDEO."""
 
 import sys
 
@@ -6,7 +6,7 @@ import av
 import numpy as np
 import torch
 
-from benchmarks.torch_attacks import Attacker
+from benchmarks.pytorch.attacks import Attacker
 
 if __name__ == "__main__":
     network = torch.load(sys.argv[1], weights_only=False)  # the benchmark has just written it

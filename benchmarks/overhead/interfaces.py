@@ -1,4 +1,4 @@
-"""Times every function and command: python -m benchmarks.interfaces VIDEO [--model i3d]
+"""Times every function and command: python -m benchmarks.overhead.interfaces VIDEO [--model i3d]
 
 Each is called twice, starting from an empty cache. The weights are seeded.
 """
@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 import sva_jax as sva
-from benchmarks.cold_start import SVA
+from benchmarks.speed.cold_start import SVA
 from benchmarks.timing import timed
 
 Works = dict[str, Callable[[], Any]]

@@ -1,4 +1,4 @@
-"""What evaluation adds to the bare call: python -m benchmarks.evaluation {speed VIDEOS | memory}"""
+"""What evaluation adds: python -m benchmarks.overhead.evaluation {speed VIDEOS | memory}"""
 
 import argparse
 import itertools

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 import sva_jax as sva
-from benchmarks.tables import Row
+from benchmarks.speed.tables import Row
+from benchmarks.speed.workload import seeded_model
 from benchmarks.timing import PeakMemory
-from benchmarks.workload import seeded_model
 
 SVA = ["-c", "from sva_jax.cli.main import main; main()"]
 _SECONDS_TO_PEAK = 20  # XLA allocates once, and the first trial attacks touch all of it
@@ -36,10 +36,10 @@ def cold_start(name: str, with_torch: bool) -> list[Row]:
         if with_torch:
             import torch
 
-            from benchmarks.torch_forms import forms
+            from benchmarks.pytorch.forms import forms
 
             torch.save(forms(name, model)["channels-last"], folder / "network")
-            script = ["-m", "benchmarks.torch_once", folder / "network", video]
+            script = ["-m", "benchmarks.pytorch.once", folder / "network", video]
             rows["mog+pgd in PyTorch, channels-last"] = _run(script, folder)
     return [{"load": name, "work": work, **row} for work, row in rows.items()]
 

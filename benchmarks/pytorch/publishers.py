@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import video
 
-from benchmarks.torch_networks import InceptionI3D
+from benchmarks.pytorch.networks import InceptionI3D
 
 
 def _gluoncv(file: str, builder: str) -> nn.Module:

@@ -8,8 +8,8 @@ from art.estimators.classification import PyTorchClassifier
 from torch import Tensor, nn
 
 import sva_jax as sva
-from benchmarks.torch_attacks import STEPS, log_odds
-from benchmarks.torch_forms import forms
+from benchmarks.pytorch.attacks import STEPS, log_odds
+from benchmarks.pytorch.forms import forms
 
 
 class _ChannelsLast(nn.Module):

@@ -3,7 +3,7 @@
 from typing import Any
 
 import sva_jax as sva
-from benchmarks.strength_arena import Arena
+from benchmarks.strength.arena import Arena
 from sva_jax.reporting.exhibits import exhibits
 from sva_jax.reporting.tables import Table
 

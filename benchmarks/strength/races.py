@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import sva_jax as sva
-from benchmarks.strength_arena import Arena
+from benchmarks.strength.arena import Arena
 from benchmarks.timing import Runner, race, timed
 from sva_jax.core.pixels import to_unit_range
 from sva_jax.reporting.tables import Table
@@ -83,7 +83,7 @@ def whole_video(arena: Arena, levels: list[int]) -> Table:
 
 
 def against_art(arena: Arena, levels: list[int]) -> Table:
-    from benchmarks.art_attack import frame_saliency
+    from benchmarks.strength.art_attack import frame_saliency
 
     clips, labels = arena.sample(_CLIPS)
     eps = levels[-1] / 255

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 import sva_jax as sva
-from benchmarks.publishers import NETWORKS
-from benchmarks.torch_attacks import Network
-from benchmarks.torch_networks import Normalised
+from benchmarks.pytorch.attacks import Network
+from benchmarks.pytorch.networks import Normalised
+from benchmarks.pytorch.publishers import NETWORKS
 from sva_jax.models.zoo import ZOO
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 import sva_jax as sva
-from benchmarks.tables import Row
+from benchmarks.pytorch.attacks import EPS, STEPS, Attacker
+from benchmarks.pytorch.forms import DEVICE, finished, forms, to_torch
+from benchmarks.speed.tables import Row
+from benchmarks.speed.workload import Workload, relative_error, seeded_model
 from benchmarks.timing import Runner, race
-from benchmarks.torch_attacks import EPS, STEPS, Attacker
-from benchmarks.torch_forms import DEVICE, finished, forms, to_torch
-from benchmarks.workload import Workload, relative_error, seeded_model
 
 # Forward passes agree to rounding. A gradient also feels each ReLU that the rounding flips.
 _TOLERANCE = (

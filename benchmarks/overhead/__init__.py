@@ -1,0 +1,1 @@
+"""What the functions and commands cost around the attack itself."""

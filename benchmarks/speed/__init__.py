@@ -1,0 +1,1 @@
+"""How fast passes, searches and training are."""

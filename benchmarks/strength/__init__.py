@@ -1,0 +1,1 @@
+"""How often the attacks fool a model."""
