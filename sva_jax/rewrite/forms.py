@@ -22,6 +22,7 @@ from sva_jax.rewrite.program import (
     being_read,
     bind,
     body,
+    is_ordinary,
     nested,
     scan_operands,
     trace,
@@ -31,6 +32,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Outputs = Sequence[Array] | None
 
+_FLOATS = jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64
 _WIDEST_POOL = 16  # each offset within a window is an operation of its own
 
 
@@ -59,7 +61,7 @@ class FastForms:
 
     def __call__(self, equation: Equation, *inputs: Array) -> Sequence[Array]:
         name, outputs = equation.primitive.name, None
-        if name in _OPERATIONS and _is_ordinary(equation):
+        if name in _OPERATIONS and is_ordinary(equation) and _has_one_float_type(equation):
             outputs = _OPERATIONS[name](self, equation, *inputs)
         elif derivatives.is_relu(equation):
             outputs = [nonlinear.relu(*inputs)]
@@ -68,16 +70,9 @@ class FastForms:
         return bind(equation, *inputs) if outputs is None else outputs
 
 
-def _is_ordinary(equation: Equation) -> bool:
-    """Whether its arrays have one float type, fixed and full shapes, and no explicit sharding."""
-    arrays: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
-    return all(
-        array.dtype == arrays[0].dtype
-        and array.dtype in (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)
-        and all(isinstance(size, int) and size > 0 for size in array.shape)
-        and not any(array.sharding.spec)
-        for array in arrays
-    )
+def _has_one_float_type(equation: Equation) -> bool:
+    first, *others = (atom.aval.dtype for atom in (*equation.invars, *equation.outvars))  # type: ignore[attr-defined]
+    return first in _FLOATS and all(other == first for other in others)
 
 
 def _convolution(forms: FastForms, equation: Equation, x: Array, kernel: Array) -> Outputs:

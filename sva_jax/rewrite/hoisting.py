@@ -1,22 +1,29 @@
 """Moves work out of loops: whatever a function can compute before it sees its arguments."""
 
-from sva_jax.rewrite.program import Program, variables
+from collections.abc import Sequence
 
-_CHEAPER_TO_REMAKE = ("broadcast_in_dim", "iota")  # than to keep, and to read on every call
+from jax.extend.core import Var
+
+from sva_jax.rewrite.program import Equation, Program, variables
+
+_REMADE = ("broadcast_in_dim", "iota")  # that is cheaper than to read them on every call
+
+
+def dependent(program: Program, inputs: Sequence[Var]) -> list[Equation]:
+    """The equations that must wait for these inputs."""
+    waiting, equations = set(inputs), []
+    for equation in program.equations:
+        if equation.effects or not waiting.isdisjoint(variables(equation.invars)):
+            waiting.update(equation.outvars)
+            equations.append(equation)
+    return equations
 
 
 def hoist(program: Program) -> Program:
     """Runs now all that the program derives from its constants alone, and returns the rest."""
-    waiting, now, later = set(program.inputs), [], []
-    for equation in program.equations:
-        if equation.effects or not waiting.isdisjoint(variables(equation.invars)):
-            waiting.update(equation.outvars)
-            later.append(equation)
-        else:
-            now.append(equation)
-            if equation.primitive.name in _CHEAPER_TO_REMAKE:
-                later.append(equation)
-
+    waiting = set(map(id, dependent(program, program.inputs)))
+    now = [e for e in program.equations if id(e) not in waiting]
+    later = [e for e in program.equations if id(e) in waiting or e.primitive.name in _REMADE]
     rest = program._replace(equations=later).pruned()
     made = {*rest.inputs, *(output for equation in rest.equations for output in equation.outvars)}
     read = [*(atom for equation in rest.equations for atom in equation.invars), *rest.outputs]

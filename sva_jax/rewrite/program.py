@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal, Var, jaxprs_in_params
 
@@ -88,6 +89,22 @@ def variables(atoms: Sequence[Var | Literal]) -> list[Var]:
 
 def shapes(atoms: Sequence[Any]) -> list[tuple[int, ...]]:
     return [atom.aval.shape for atom in atoms]
+
+
+def is_known(value: Any) -> bool:
+    """Whether the value's contents are at hand while tracing."""
+    is_array = np.isscalar(value) or hasattr(value, "dtype")
+    return is_array and not isinstance(value, jax.core.Tracer)
+
+
+def is_ordinary(equation: Equation) -> bool:
+    """Whether it deals only in arrays of fixed and full shapes, without explicit sharding."""
+    return all(
+        isinstance(array, jax.core.ShapedArray)
+        and all(isinstance(size, int) and size > 0 for size in array.shape)
+        and not any(array.sharding.spec)
+        for array in (atom.aval for atom in (*equation.invars, *equation.outvars))
+    )
 
 
 def scan_operands(equation: Equation, inputs: Sequence[Any]) -> list[list[Any]]:

@@ -5,16 +5,23 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
+from sva_jax.core.shapes import Editor
+from sva_jax.rewrite.cone.following import follow_edit
+from sva_jax.rewrite.cone.work import work
 from sva_jax.rewrite.forms import FastForms
-from sva_jax.rewrite.hoisting import hoist
+from sva_jax.rewrite.hoisting import dependent, hoist
 from sva_jax.rewrite.program import Program, trace
 
-# Given a clip: a function from (frame numbers, their new pixels) to the edited clip's logits.
-Editor = Callable[[Array], Callable[[Array, Array], Array]]
-
 _CALLS = 6  # how often an attack typically uses a kernel
+
+# The cone costs a pass over the clean clip, and compiling. What it must save to repay them:
+_LEAST_WORK = 1e6  # multiply-adds
+_MOST_WORK = 0.5  # as a share of a whole pass
+_MOST_WORK_IF_TRIED_OFTEN = 0.95
+_FEW_FRAMES = 1 / 16  # searches try so small a share of the frames often
 
 
 def prepared(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
@@ -27,8 +34,37 @@ def prepared(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]
 
 
 def editable(function: Callable[[Array], Array], like: Array, count: int) -> Editor | None:
-    """A cheap way to evaluate changes to `count` frames of a clip, if there is one."""
-    return None
+    """A cheap way to evaluate changes to `count` frames of a clip, or None if there is none.
+
+    Call it outside loops. `editor(clip)(frames, pixels)` equals `function` of the edited clip, and
+    can be differentiated by `pixels`. This call does the work on the function's closure alone, and
+    `editor(clip)` that on the clean clip.
+    """
+    program, structure = trace(function, like)
+    if any(equation.effects for equation in program.equations):  # the cone would repeat them
+        return None
+    frames = jax.ShapeDtypeStruct((count,), jnp.int32)
+    pixels = jax.ShapeDtypeStruct((count, *like.shape[1:]), like.dtype)
+    edited = trace(partial(follow_edit, program), like, frames, pixels)[0]
+    if not _pays(program, edited, count <= max(1, _FEW_FRAMES * like.shape[0])):
+        return None
+    edited = hoist(_with_fast_forms(edited))
+    clip_input, *edit_inputs = edited.inputs
+
+    def editor(clip: Array) -> Callable[[Array, Array], Array]:
+        constants = {**edited.constants, clip_input: clip}
+        rest = hoist(edited._replace(constants=constants, inputs=edit_inputs))
+        logits = _traced_once(rest, structure)
+        return lambda frames, pixels: logits(jnp.asarray(frames, jnp.int32), pixels)
+
+    return editor
+
+
+def _pays(plain: Program, edited: Program, is_tried_often: bool) -> bool:
+    in_full = work(dependent(plain, plain.inputs))
+    in_cone = work(dependent(edited, edited.inputs[1:]))
+    share = _MOST_WORK_IF_TRIED_OFTEN if is_tried_often else _MOST_WORK
+    return in_full >= _LEAST_WORK and in_cone <= share * in_full
 
 
 def _with_fast_forms(program: Program) -> Program:
