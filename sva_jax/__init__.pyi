@@ -46,8 +46,8 @@ from sva_jax.models.network import Network as Network
 from sva_jax.reporting.report import write_report as write_report
 from sva_jax.training.run import finetune as finetune
 from sva_jax.video.clips import read_clip as read_clip
-from sva_jax.video.clips import write_clip as write_clip
 from sva_jax.video.compression import compress as compress
+from sva_jax.video.writing import write_clip as write_clip
 from sva_jax.video_attack.api import attack_video as attack_video
 from sva_jax.video_attack.attacked import AttackedVideo as AttackedVideo
 

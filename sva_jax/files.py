@@ -1,6 +1,7 @@
 """Where downloads are kept, and how files are written so that an interruption loses nothing."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +12,22 @@ PathLike = str | os.PathLike[str]
 _DRAFTS = ".partial-"
 
 
+def local_path(path: PathLike) -> Path:
+    """Refuses a URL, which would become a local folder such as "gs:", and be lost with the VM."""
+    if scheme := re.match(r"([a-z][a-z0-9+.-]+):[/\\]+(.*)", os.fspath(path), re.IGNORECASE):
+        raise ValueError(
+            f"{scheme[1]}://{scheme[2]} is a URL, and sva takes only local paths. Mount the "
+            "bucket, as with gcsfuse or s3fs, and give the path of that folder."
+        )
+    return Path(path)
+
+
 def cache_folder() -> Path:
     """$SVA_CACHE, or the user's cache folder."""
     import platformdirs
 
-    return Path(os.environ.get("SVA_CACHE") or platformdirs.user_cache_path("sva_jax")).expanduser()
+    folder = os.environ.get("SVA_CACHE") or platformdirs.user_cache_path("sva_jax")
+    return local_path(folder).expanduser()
 
 
 @contextmanager
@@ -24,7 +36,7 @@ def staged(target: Path, *, merge: bool = False) -> Iterator[Path]:
 
     A file replaces a file. A folder never replaces one that has files, but can `merge` into it.
     """
-    merge = merge and target.is_dir()
+    merge = local_path(target).is_dir() and merge
     home = target if merge else target.parent
     home.mkdir(parents=True, exist_ok=True)
     with _naming(target), tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=home) as folder:

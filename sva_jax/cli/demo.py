@@ -30,7 +30,7 @@ def demo(
 
     from sva_jax.datasets.motions import MOTIONS, draw_motion
     from sva_jax.methods.names import DEFAULT_METHOD, as_method
-    from sva_jax.video.clips import write_clip
+    from sva_jax.video.writing import write_clip
     from sva_jax.video_attack.one_video import Settings
 
     model = startup.open_model("demo", None)

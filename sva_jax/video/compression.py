@@ -10,8 +10,10 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import UInt8
 
-from sva_jax.video.clips import DEFAULT_FRAME_RATE, as_fraction, checked_clip
-from sva_jax.video.sampling import Footage, Picture
+from sva_jax.video.pictures import Picture
+from sva_jax.video.sampling import Footage
+from sva_jax.video.timing import DEFAULT_FRAME_RATE
+from sva_jax.video.writing import checked_clip
 
 MOST_CRF = 51
 
@@ -27,7 +29,7 @@ def compress(
 def compressed(footage: Footage, crf: int) -> Footage:
     if crf not in range(MOST_CRF + 1):
         raise ValueError(f"H.264's CRF is a whole number from 0 to {MOST_CRF}, not {crf!r}.")
-    rate = as_fraction(footage.frame_rate or DEFAULT_FRAME_RATE)
+    rate = footage.timing.frame_rate.limit_denominator(1001)
     return replace(footage, pictures=lambda: _round_trip(footage.pictures(), rate, int(crf)))
 
 

@@ -1,102 +1,134 @@
-"""Decodes a video file into the pictures that a player shows, in the order it shows them."""
+"""Decodes a video file into the frames that a player shows, in the order it shows them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
-from av.sidedata.sidedata import Type as SideData
 
-from sva_jax.video.sampling import Picture
+from sva_jax.video.pictures import Picture, as_shown, check_size
+from sva_jax.video.timing import DEFAULT_FRAME_RATE, Timing
 
-MOST_PIXELS = 8192 * 8192
-_LEAST_SHARE = 0.95  # of the length that a file's header states
-
-# Old files carry tags that are not UTF-8. PyAV 19 ignores them by itself, and dropped the option.
-_TAG_OPTIONS: dict[str, Any] = (
-    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-)
+_LONGEST_STEP = 10  # seconds. In a broadcast format, FFmpeg takes a longer one for a new clock.
+_BY_SUFFIX_ALONE = 50  # FFmpeg's score for a format that the content does not confirm
 
 
 @contextmanager
 def open_video(path: Path) -> Iterator[av.VideoStream]:
-    """The file's video stream. Any fault in reading it becomes an error that names the file."""
+    """The file's main video stream. Any fault in reading it becomes an error that names it."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no video file at {path}.")
     if path.stat().st_size == 0:
         raise ValueError(f"{path} is empty.")
-    # An absolute path cannot be taken for a URL, and a playlist may not reach the network.
-    options = {"protocol_whitelist": "file"}
     try:
-        with av.open(str(path.absolute()), container_options=options, **_TAG_OPTIONS) as container:
-            yield _video_stream(container, path)
+        with open_file(path) as container:
+            yield _main_stream(container, path)
     except av.FFmpegError as error:
         raise ValueError(f"{path} is damaged or is not a video: {error.strerror}.") from error
 
 
-def _video_stream(container: av.container.InputContainer, path: Path) -> av.VideoStream:
+def open_file(path: Path) -> av.container.InputContainer:
+    # An absolute path cannot be taken for a URL, and a playlist may not reach the network.
+    return av.open(str(path.absolute()), container_options={"protocol_whitelist": "file"})
+
+
+def is_video(path: Path) -> bool:
+    """By its content, whatever its name."""
+    with suppress(ValueError, OSError), open_video(path) as stream:
+        container: Any = stream.container
+        return container.probe_score > _BY_SUFFIX_ALONE and "_pipe" not in container.format.name
+    return False
+
+
+def _main_stream(container: av.container.InputContainer, path: Path) -> av.VideoStream:
     cover_art = av.stream.Disposition.attached_pic
     streams = [stream for stream in container.streams.video if not stream.disposition & cover_art]
     if not streams or container.format.name == "tty":  # FFmpeg would draw a text file
         only = " It holds only audio." if container.streams.audio else ""
         raise ValueError(f"{path} has no video stream.{only}")
-    stream = streams[0]
+    best = container.streams.best("video")
+    stream = next((stream for stream in streams if stream is best), streams[0])
     if (codec := stream.codec_context) is None:
         raise ValueError(f"{path} uses a video codec that PyAV cannot decode.")
-    if codec.width * codec.height > MOST_PIXELS:
-        size = f"{codec.width} x {codec.height}"
-        raise ValueError(f"{path} has frames of {size} pixels, past the limit of 8192 x 8192.")
-    codec.thread_type = "AUTO"
+    check_size(path, codec.width, codec.height)
     return stream
 
 
-def frames(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
-    """Every frame in the decoder's order. Timestamps and seeking go wrong in real files."""
-    return stream.container.decode(stream)  # type: ignore[attr-defined]
+def packets(container: Any, *streams: av.stream.Stream) -> Iterator[av.Packet]:
+    """As far as they can be read, which is as far as a player goes."""
+    with suppress(av.InvalidDataError, av.EOFError):
+        yield from (packet for packet in container.demux(*streams) if packet.size)
 
 
-def pictures(path: Path) -> Iterator[Picture]:
-    with open_video(path) as stream:
-        yield from (picture(frame, stream) for frame in frames(stream))
+class Decoding:
+    """One pass over a stream. It yields, for each frame, a function that makes its picture.
 
-
-def likely_length(path: Path) -> int:
-    """The number of packets that should give a frame. Counting them needs no decoding.
-
-    It refuses a file that is cut off, whose middle, and so whose clip, would be another one.
+    A packet that does not decode is passed over, as a player does. What threads make of the frames
+    around it can differ from run to run, so a damaged video needs `one_thread`.
     """
-    length, end, is_torn = 0, 0.0, False
+
+    def __init__(self, stream: av.VideoStream, *, one_thread: bool = False) -> None:
+        self._stream = stream
+        stream.codec_context.thread_type = "AUTO"
+        stream.codec_context.thread_count = 1 if one_thread else 0
+        self._shown_at: list[int | None] = []
+        self._decoded_at: list[int | None] = []
+        self._last_duration = 0
+        self.faults = self.faults_at_end = 0
+
+    def __iter__(self) -> Iterator[Callable[[], Picture]]:
+        for packet in packets(self._stream.container, self._stream):
+            yield from self._decode(packet)
+        yield from self._decode(None)
+
+    def _decode(self, packet: av.Packet | None) -> Iterator[Callable[[], Picture]]:
+        try:
+            frames = self._stream.decode(packet)
+        except MemoryError:
+            raise
+        except av.FFmpegError:
+            self.faults, self.faults_at_end = self.faults + 1, self.faults_at_end + 1
+            return
+        for frame in frames:
+            self._shown_at.append(frame.pts)
+            self._decoded_at.append(frame.dts)
+            self._last_duration = frame.duration or 0
+            self.faults += frame.is_corrupt
+            if packet:
+                self.faults_at_end = 0
+            yield partial(as_shown, frame, self._stream)
+
+    @property
+    def length(self) -> int:
+        return len(self._shown_at)
+
+    def timing(self) -> Timing:
+        """An AVI's frames have only their packets' times, which are out of order with B-frames."""
+
+        def disorder(stamps: Sequence[int | None]) -> float:
+            steps = np.diff(np.array(stamps, float))
+            return np.inf if np.isnan(steps).all() else (steps <= 0).sum()
+
+        stamps = min(self._shown_at, self._decoded_at, key=disorder)
+        return timing_of(self._stream, stamps, self._last_duration)
+
+
+def timing_of(stream: av.VideoStream, stamps: Sequence[int | None], last_duration: int) -> Timing:
+    may_jump = stream.container.format.flags & av.format.Flags.ts_discont.value
+    rate: Any = stream.guessed_rate or DEFAULT_FRAME_RATE
+    return Timing.from_stamps(
+        stamps,
+        Fraction(stream.time_base.numerator, stream.time_base.denominator),
+        nominal_rate=Fraction(rate.numerator, rate.denominator),
+        last_duration=last_duration,
+        longest_step=_LONGEST_STEP if may_jump else np.inf,
+    )
+
+
+def pictures(path: Path, *, one_thread: bool = False) -> Iterator[Picture]:
     with open_video(path) as stream:
-        container: Any = stream.container
-        one_frame = 1 / (stream.guessed_rate or 1)
-        for packet in container.demux():
-            if packet.size and packet.pts is not None:
-                duration = (packet.duration or 0) * packet.time_base or one_frame
-                end = max(end, packet.pts * packet.time_base + duration)
-            length += packet.stream is stream and packet.size > 0 and not packet.is_discard
-            is_torn |= packet.is_corrupt
-        # Whole files miscount their frames too. Matroska has no count, and drops a torn packet.
-        share = length / stream.frames if is_torn and stream.frames else 1
-        if "matroska" in container.format.name and container.duration:
-            share = end * av.time_base / container.duration
-    if share < _LEAST_SHARE:
-        raise ValueError(
-            f"{path} is cut off after about {float(share):.0%} of its length. To use what is left, "
-            "copy it with ffmpeg -c copy."
-        )
-    return length
-
-
-def picture(frame: av.VideoFrame, stream: av.VideoStream) -> Picture:
-    """Applies the frame's colour matrix and range, and its display matrix."""
-    pixels = frame.to_ndarray(format="rgb24")
-    aspect = float(stream.sample_aspect_ratio or 1)
-    if (display := frame.side_data.get(SideData.DISPLAYMATRIX)) is None:
-        return Picture(pixels, aspect)
-    # A stored (x, y) is shown at (a x + c y, b x + d y).
-    (a, b, _), (c, d, _), _ = np.frombuffer(bytes(display), np.int32).reshape(3, 3).tolist()
-    if abs(b) > abs(a):
-        pixels, aspect, a, d = pixels.swapaxes(0, 1), 1 / aspect, c, b
-    return Picture(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1], aspect)
+        yield from (picture() for picture in Decoding(stream, one_thread=one_thread))

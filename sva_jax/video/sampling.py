@@ -4,38 +4,40 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
-from jaxtyping import UInt8
 
 from sva_jax.core.spec import ClipSpec
+from sva_jax.video.pictures import Picture
 from sva_jax.video.resize import Resize, plan_resize
+from sva_jax.video.timing import DEFAULT_FRAME_RATE, Timing
 
 MOST_KEPT_VALUES = 2**30  # 32 frames of 4K are 0.8e9
-
-
-class Picture(NamedTuple):
-    """An upright RGB frame, whose pixels are `pixel_aspect` times as wide as they are high."""
-
-    pixels: UInt8[np.ndarray, "H W 3"]
-    pixel_aspect: float = 1
 
 
 @dataclass(frozen=True)
 class Footage:
     """A whole video, which need not fit in memory."""
 
-    length: int
+    timing: Timing
     size: tuple[float, float]  # as displayed
-    frame_rate: float | None
     pictures: Callable[[], Iterator[Picture]]  # starts again on each call
+    file: Path | None = None  # which has its sound
+    damage: str | None = None  # what to tell the user, after the video's name
 
     @classmethod
-    def of(cls, frames: Sequence[np.ndarray] | np.ndarray, rate: float | None = None) -> "Footage":
+    def of(
+        cls, frames: Sequence[np.ndarray] | np.ndarray, rate: float = DEFAULT_FRAME_RATE
+    ) -> "Footage":
         if len(frames) == 0 or frames[0].dtype != np.uint8 or frames[0].shape[2:] != (3,):
             raise ValueError("A video must be one or more uint8 frames of shape (H, W, 3).")
-        return cls(len(frames), frames[0].shape[:2], rate, lambda: map(Picture, frames))
+        timing = Timing.steady(len(frames), rate)
+        return cls(timing, frames[0].shape[:2], lambda: map(Picture, frames))
+
+    @property
+    def length(self) -> int:
+        return len(self.timing.times)
 
     def changed(self, changes: Mapping[int, Picture]) -> "Footage":
         """With other pictures at these frame numbers."""
@@ -57,11 +59,12 @@ class SampledClip:
 
     def __init__(self, spec: ClipSpec, footage: Footage, *, keep_pictures: bool = False) -> None:
         self.spec, self.footage = spec, footage
-        length, rate = footage.length, footage.frame_rate
-        self._is_the_clip = (length, *footage.size) == spec.shape[:3]
-        self.is_short = not self._is_the_clip and spec.is_short(length, rate)
-        self.source_frames = (  # each frame's number in the video, from 0
-            np.arange(length) if self._is_the_clip else spec.source_frames(length, rate)
+        self._is_the_clip = (footage.length, *footage.size) == spec.shape[:3]
+        # Each frame's number in the video, from 0.
+        self.source_frames, self.is_short = (
+            (np.arange(footage.length), False)
+            if self._is_the_clip
+            else footage.timing.frames_for(spec)
         )
         self.clip = np.empty(spec.shape, np.uint8)
         self.pictures: dict[int, Picture] | None = {} if keep_pictures else None
@@ -71,6 +74,13 @@ class SampledClip:
                 f"{count} frames of {footage.size[1]:.0f} x {footage.size[0]:.0f} are past the "
                 "limit for a whole-video attack, 2^30 values. Attack the clip instead."
             )
+
+    def moves_to(self, footage: Footage) -> bool:
+        """Becomes a clip of `footage`, if that has it at the same frames."""
+        other = SampledClip(self.spec, footage)
+        self.footage, self.is_short = footage, other.is_short
+        is_alike = self._is_the_clip == other._is_the_clip
+        return is_alike and np.array_equal(self.source_frames, other.source_frames)
 
     def resize_of(self, picture: Picture) -> Resize:
         spec = self.spec

@@ -12,7 +12,7 @@ from sva_jax.engine.api import search_and_attack
 from sva_jax.engine.checks import check_count
 from sva_jax.engine.classifier import Classifier
 from sva_jax.files import PathLike
-from sva_jax.video.clips import sample_clips
+from sva_jax.video.clips import sample_clip
 from sva_jax.video_attack.attacked import AttackedVideo
 from sva_jax.video_attack.source import Source
 
@@ -31,7 +31,7 @@ def attack_video(
 
     Args:
         model: A classifier with a `spec`.
-        path: The video file.
+        path: The video file, or a folder of its frames.
         key: For the attack.
         num_frames: How many of the video's frames may change. One sampled twice counts once.
         label: The true class. The default is the model's prediction.
@@ -41,7 +41,7 @@ def attack_video(
     if model.spec is None:
         raise ValueError("To read a video, the model needs a spec.")
     check_count("num_frames", num_frames, 0, model.spec.num_frames)
-    (sampled,) = sample_clips(Path(path), [model.spec], keep_pictures=True)
+    sampled = sample_clip(Path(path), model.spec, keep_pictures=True)
     source = Source(model, sampled)
     label = int(source.clean_logits.argmax()) if label is None else label
     options["num_frames"] = min(num_frames, len(source.frames))

@@ -9,9 +9,10 @@ from sva_jax.core.pixels import LEVELS, to_unit_range
 from sva_jax.core.result import Result
 from sva_jax.core.spec import ClipSpec
 from sva_jax.files import PathLike
-from sva_jax.video.clips import write_clip, write_footage
 from sva_jax.video.compression import compress, compressed
-from sva_jax.video.sampling import Footage, Picture, SampledClip
+from sva_jax.video.pictures import Picture
+from sva_jax.video.sampling import Footage, SampledClip
+from sva_jax.video.writing import write_clip, write_footage
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class AttackedVideo(AttackedClip):
         return sum(picture.pixels.size for picture in (self.sampled.pictures or {}).values())
 
     def write(self, path: PathLike) -> None:
-        """Saves it losslessly, at the source's size, length and frame rate, without sound."""
+        """Saves it losslessly, with the source's size, timing and sound."""
         write_footage(path, self.footage)
 
     def read_clip(self, spec: ClipSpec, *, crf: int | None = None) -> np.ndarray:

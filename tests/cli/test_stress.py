@@ -9,14 +9,12 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-import av
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import sva_jax as sva
-from sva_jax.video import decoding
-from sva_jax.video.clips import sample_clips
+from sva_jax.video import clips
 from tests import toys
 
 ATTACK = ("--model", "demo", "--frames", "2", "--method", "mog+fgsm")
@@ -55,7 +53,7 @@ def test_a_full_disk_is_named_and_the_earlier_result_stays(run, video, tmp_path,
 
 @pytest.mark.parametrize("allocate", [np.empty, jnp.zeros])
 def test_running_out_of_memory_is_one_line(run, video, monkeypatch, allocate):
-    monkeypatch.setattr(decoding, "likely_length", lambda _: np.asarray(allocate((2**25, 2**25))))
+    monkeypatch.setattr(clips, "survey", lambda _: np.asarray(allocate((2**25, 2**25))))
     code, _, errors = run("predict", video, "--model", "demo")
     assert code == 1 and errors.splitlines()[-1].startswith("Error: There is too little memory.")
 
@@ -64,33 +62,6 @@ def test_training_does_not_start_without_room_for_a_checkpoint(tmp_path, monkeyp
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(OSError, match="no space left for a checkpoint"):
         sva.finetune(model="demo", data={"kind": "motions"}, out=tmp_path, on_progress=pytest.fail)
-
-
-@pytest.mark.parametrize("suffix", [".mkv", ".avi", ".mp4"])
-def test_a_video_cut_at_any_byte_is_nearly_whole_or_named(tmp_path, suffix):
-    frames = np.random.default_rng(0).integers(256, size=(100, 32, 32, 3), dtype=np.uint8)
-    sva.write_clip(path := tmp_path / f"cut{suffix}", frames)
-    content, spec, refusals = path.read_bytes(), sva.ClipSpec(num_frames=4, resize=32, crop=32), 0
-    for size in range(0, len(content), len(content) // 40):
-        path.write_bytes(content[:size])
-        try:
-            assert sample_clips(path, [spec])[0].footage.length >= 94
-        except ValueError as error:
-            assert path.name in str(error)
-            refusals += 1
-    assert refusals > 35
-
-
-def test_sound_that_outlasts_the_picture_is_no_cut(tmp_path):
-    with av.open(tmp_path / "v.mkv", "w") as file:
-        picture = file.add_stream("ffv1", 25, width=8, height=8)
-        sound = file.add_stream("pcm_s16le", 8000, layout="mono")
-        for _ in range(5):
-            file.mux(picture.encode(av.VideoFrame.from_ndarray(np.zeros((8, 8, 3), np.uint8))))
-        silence = av.AudioFrame.from_ndarray(np.zeros((1, 24000), np.int16), layout="mono")
-        silence.sample_rate = 8000
-        file.mux([*picture.encode(), *sound.encode(silence), *sound.encode()])
-    assert decoding.likely_length(tmp_path / "v.mkv") == 5
 
 
 @pytest.mark.slow

@@ -107,8 +107,8 @@ def test_a_run_of_release_0_1_resumes_and_is_reported(tmp_path):
 def test_each_video_is_decoded_once_and_nothing_recompiles(
     videos, tmp_path, unbroken, monkeypatch, caplog
 ):
-    decoded, frames = [], decoding.frames
-    monkeypatch.setattr(decoding, "frames", lambda stream: decoded.append(1) or frames(stream))
+    decoded, start = [], decoding.Decoding
+    monkeypatch.setattr(decoding, "Decoding", lambda *a, **k: decoded.append(1) or start(*a, **k))
     with jax.log_compiles():
         evaluate(videos, tmp_path, limit=5)
     assert len(decoded) == 5

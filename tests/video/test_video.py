@@ -13,9 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sva_jax as sva
-from sva_jax.video import decoding
+from sva_jax.video import clips, decoding
 from sva_jax.video.clips import sample_clips
 from sva_jax.video.resize import plan_resize
+from sva_jax.video.survey import Survey
+from sva_jax.video.timing import Timing
 
 SPEC = sva.ClipSpec(num_frames=4, stride=2, resize=16, crop=16)
 
@@ -66,10 +68,10 @@ def test_frames_come_from_the_middle_or_spread_over_a_short_video(tmp_path, leng
     assert (sampled.clip == numbered(length, 16)[expected]).all()
 
 
-@pytest.mark.parametrize("guess", [0, 4, 20, 500])
+@pytest.mark.parametrize("guess", [1, 4, 20, 500])
 def test_a_wrong_guess_of_the_length_changes_nothing(tmp_path, monkeypatch, guess):
     sva.write_clip(tmp_path / "v.mkv", numbered(21, 16))
-    monkeypatch.setattr(decoding, "likely_length", lambda path: guess)
+    monkeypatch.setattr(clips, "survey", lambda path: Survey(Timing.steady(guess, 50), 1, False))
     assert sva.read_clip(tmp_path / "v.mkv", SPEC)[:, 0, 0, 0].tolist() == [7, 9, 11, 13]
 
 
@@ -203,12 +205,18 @@ def _index(path):
 def shown_by_ffmpeg(path, number, width, height):
     """One frame at this size, through FFmpeg's own filters."""
     with decoding.open_video(path) as stream:
-        frame = next(f for i, f in enumerate(decoding.frames(stream)) if i == number)
+        frame = next(f for i, f in enumerate(stream.container.decode(stream)) if i == number)
         graph = av.filter.Graph()
         turn = {0: ("null",), 90: ("transpose", "cclock"), -90: ("transpose", "clock")}[
             frame.rotation
         ]
-        filters = [turn, ("format", "rgb24"), ("scale", f"{width}:{height}:flags=bilinear")]
+        to_sdr = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
+        filters = [
+            turn,
+            ("scale", to_sdr if frame.color_trc == 16 else ""),
+            ("format", "rgb24"),
+            ("scale", f"{width}:{height}:flags=bilinear"),
+        ]
         nodes = [graph.add(*arguments) for arguments in [*filters, ("buffersink",)]]
         graph.link_nodes(graph.add_buffer(template=stream), *nodes).configure()
         graph.push(frame)

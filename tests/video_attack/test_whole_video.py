@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import json
+from fractions import Fraction
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ from sva_jax.video.sampling import Footage
 from sva_jax.video_attack.source import Source
 from tests import toys
 from tests.toys import KEY, records
+from tests.video import recording
 
 SPEC = sva.ClipSpec(num_frames=6, stride=2, resize=5, crop=4)
 MODEL = dataclasses.replace(toys.reads_videos(toys.perceptron()), spec=SPEC)
@@ -53,11 +55,37 @@ def test_only_n_source_frames_change_and_the_file_gives_the_result(tmp_path, len
     assert np.flatnonzero(change).tolist() == sorted(attacked.source_frames)
     assert (len(attacked.source_frames), change.max()) == (min(2, length), 30)
     again, result = sample_clips(saved, [SPEC])[0], attacked.result
-    assert again.footage.frame_rate == pytest.approx(30000 / 1001)
+    assert again.footage.timing.frame_rate == pytest.approx(30000 / 1001, rel=2e-3)
     assert (again.clip == result.adversarial).all() and result.success
     assert (result.mask == np.isin(again.source_frames, attacked.source_frames)).all()
     np.testing.assert_allclose(result.logits, MODEL(again.clip[None])[0], atol=1e-5)
     assert (attacked.read_clip(OTHER.spec) == sva.read_clip(saved, OTHER.spec)).all()
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from([29.9996, 30000 / 1001, 14.99, 16, 2400]) | st.floats(1, 240),
+    st.sampled_from([0, 0.1, 0.9]),
+    st.integers(12, 70),
+    st.sampled_from([Fraction(1), Fraction(64, 45)]),
+    st.sampled_from([".mkv", ".mp4", ".avi"]),
+)
+def test_a_saved_video_keeps_its_timing_and_gives_the_reported_logits(
+    tmp_path, rate, jitter, length, aspect, suffix
+):
+    model = dataclasses.replace(MODEL, spec=dataclasses.replace(SPEC, frame_rate=15))
+    rate = Fraction(rate).limit_denominator(2500)
+    steps = np.arange(length) + np.random.default_rng(length).uniform(0, jitter, length)
+    stamps = np.unique((1000 * steps / float(rate)).round()) if jitter else None
+    frames = noise(length if stamps is None else len(stamps), 12, 14)
+    options = {"rate": rate, "stamps": stamps, "sample_aspect_ratio": aspect}
+    path = recording.record(tmp_path / "v.mp4", frames, "libx264", **options)
+    attacked = sva.attack_video(model, path, KEY, num_frames=1, eps=0.2, method="uniform+fgsm")
+    attacked.write(saved := tmp_path / f"attacked{suffix if rate < 1000 else '.mkv'}")
+
+    again = sample_clips(saved, [model.spec])[0]
+    assert np.array_equal(again.footage.timing.times, attacked.sampled.footage.timing.times)
+    assert np.array_equal(model(again.clip[None])[0], attacked.result.logits)
 
 
 def test_editing_a_frame_that_is_sampled_twice_keeps_the_cone_exact(demo_model):
