@@ -1,5 +1,6 @@
 """`sva models` and `sva convert`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,11 +8,11 @@ import typer
 
 from sva_jax.cli import options
 from sva_jax.cli.terminal import activity, output, print_table, printable
+from sva_jax.files import cache_folder, local_path
 
 
 def models() -> None:
     """List the models, their published weights, and what is in the cache."""
-    from sva_jax.files import cache_folder
     from sva_jax.models.weights.sources import is_at_hand
     from sva_jax.models.zoo import ZOO, model_name
 
@@ -48,19 +49,21 @@ def convert(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a checkpoint as one file with its architecture, preprocessing and class names."""
-    if out.is_dir():
+    if local_path(out).is_dir():
         raise IsADirectoryError(f"{out} is a folder. Give --out a file name.")
     if out.exists() and out.resolve() == Path(weights).expanduser().resolve():
         raise FileExistsError(f"The result would replace {out} itself. Choose another --out.")
     if out.exists() and not overwrite:
         raise FileExistsError(f"{out} exists. Choose another --out, or add --overwrite.")
 
-    from sva_jax.datasets.text import read_class_list
+    from sva_jax.datasets.class_files import read_class_list
     from sva_jax.models.loading import load_model, name_of, save_model
 
-    names = None if classes is None else read_class_list(classes)
     with activity(f"Converting {weights}"):
-        loaded = load_model(model, weights, class_names=names, protocol=protocol)
+        loaded = load_model(model, weights, protocol=protocol)
+        if classes is not None:
+            names = read_class_list(classes, loaded.class_names or ())
+            loaded = dataclasses.replace(loaded, class_names=tuple(names))
         save_model(out, loaded)
     count = len(loaded.class_names or ())
     output.print(f"Wrote {name_of(loaded)} with {count} classes to {printable(out)}")

@@ -1,5 +1,6 @@
 """Datasets that are not video files: TensorFlow Datasets, and drawn motions."""
 
+import hashlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from sva_jax.core.spec import ClipSpec
 from sva_jax.datasets.motions import MOTIONS, draw_motion
-from sva_jax.datasets.videos import Video
+from sva_jax.datasets.videos import Generated, Video
 from sva_jax.wording import how_to_install
 
 
@@ -19,7 +20,8 @@ def motions(count: int, spec: ClipSpec) -> Iterator[Video]:
 
     for index in range(count):
         motion = list(MOTIONS)[index % len(MOTIONS)]
-        yield Video(f"{motion}/{index:06}", motion, partial(draw, motion, index))
+        source = Generated(partial(draw, motion, index), f"motion-{index}.")
+        yield Video(f"{motion}/{index:06}", motion, source)
 
 
 def tfds_videos(root: Path, name: str | None, split: str) -> Iterator[Video]:
@@ -39,7 +41,8 @@ def tfds_videos(root: Path, name: str | None, split: str) -> Iterator[Video]:
     if info.file_format not in tfds.core.FileFormat.with_random_access():
         raise ValueError(
             f"{info.name} is stored as {info.file_format.value}, which has no random access. "
-            f"Prepare it with: tfds build {info.name} --file_format=array_record"
+            "With apache-beam and the ffmpeg program installed, prepare it in a new folder: tfds "
+            f"build {info.full_name.rpartition('/')[0]} --file_format=array_record --data_dir=NEW"
         )
     examples = builder.as_data_source(split)
     no_decoding = tfds.decode.DeserializeMethod.DESERIALIZE_NO_DECODE
@@ -49,9 +52,12 @@ def tfds_videos(root: Path, name: str | None, split: str) -> Iterator[Video]:
         return examples[index]["video"]
 
     for index in range(len(examples)):
-        (number,) = undecoded[index].features.feature["label"].int64_list.value
+        stored = undecoded[index].features.feature
+        (number,) = stored["label"].int64_list.value
+        pictures = (stored[key].SerializeToString() for key in sorted(stored) if "video" in key)
+        source = Generated(partial(frames, index), hashlib.sha256(b"".join(pictures)).hexdigest())
         label = info.features["label"].int2str(number)
-        yield Video(f"{split}/{index:07}", label, partial(frames, index))
+        yield Video(f"{split}/{index:07}", label, source)
 
 
 def _version_folder(folder: Path) -> Path:

@@ -4,9 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from sva_jax.core.classes import class_key, find_class
-from sva_jax.datasets.text import Line, read_table
+from sva_jax.datasets.text import SEPARATORS, Line, read_lines, read_table
 
 ClassMapping = Mapping[str, tuple[Line, str]]  # by the key of the dataset's class
+
+
+def mapped_classes(path: Path) -> set[str]:
+    """Whatever may be a dataset's class in a mapping file, before its classes are known."""
+    rows = [line.cells(mark) for line in read_lines(path) for mark in [*SEPARATORS, *"=: "]]
+    return {cells[0] for cells in rows if len(cells) > 1}
 
 
 def read_mapping(path: Path, dataset_classes: Collection[str | int]) -> ClassMapping:

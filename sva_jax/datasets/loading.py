@@ -8,6 +8,7 @@ from typing import NamedTuple
 import grain
 
 from sva_jax.core.spec import ClipSpec
+from sva_jax.datasets.contents import content_of, stamp_of
 from sva_jax.datasets.videos import Video
 from sva_jax.video.sampling import SampledClip
 
@@ -18,6 +19,8 @@ class Loaded(NamedTuple):
     position: int  # in the list of videos
     clips: list[SampledClip]  # one for each spec, or none if there is a fault
     fault: str | None = None
+    content: str = ""
+    touched: int = 0  # as `stamp_of` gives it, before the content was read
 
 
 def seeded_bytes(seed: int, name: object) -> bytes:
@@ -44,13 +47,16 @@ def load(
     positions: Sequence[int],
     specs: Sequence[ClipSpec],
     prefetch: int,
-    **options: bool,
+    keep_pictures: bool = False,
 ) -> Iterator[Loaded]:
     """These videos in order, with at most `prefetch` of them waiting in memory."""
 
     def decode(position: int) -> Loaded:
         try:
-            return Loaded(position, videos[position].sample(specs, **options))
+            video = videos[position]
+            touched = stamp_of(video)[1] if video.exists else 0
+            clips = video.sample(specs, keep_pictures)
+            return Loaded(position, clips, None, content_of(video), touched)
         except (ValueError, OSError) as error:
             return Loaded(position, [], str(error))
 

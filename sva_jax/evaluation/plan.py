@@ -95,8 +95,9 @@ class Plan:
 def make_plan(config: Config, classifiers: Mapping[str, Classifier]) -> Plan:
     for eps in config.eps:
         check_eps(eps, np.dtype(config.pixels))
-    videos = config.data.videos()
+    config.data.check_present()
     models = _load(config, classifiers)
+    videos = config.data.videos([model.class_names or () for model in models.values()])
     matches = _match(config, videos, models)
     matched = set.intersection(*map(set, matches.values()))
     unmatched = Counter(str(video.label) for video in videos if video.label not in matched)

@@ -4,31 +4,37 @@ import dataclasses
 import inspect
 import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import jax
 
 from sva_jax.engine.classifier import Classifier
 from sva_jax.models.loading import load_model
 from sva_jax.models.zoo import AUTHORS
 
+NameClasses = Callable[[Sequence[str]], Sequence[str]]  # from a model's class names to new ones
 
-def open_model(name: str | None, weights: str | None, **options: Any) -> Classifier:
+
+def open_model(
+    name: str | None, weights: str | None, name_classes: NameClasses | None = None, **options: Any
+) -> Classifier:
     """`load_model`, or else `factory()`, which gets any weights as its argument."""
     if name is None or ":" not in name:
-        return load_model(name, weights, **options)
+        return _renamed(load_model(name, weights, **options), name_classes)
     factory, arguments = _find(name), [] if weights is None else [weights]
     try:
         inspect.signature(factory).bind(*arguments)
     except TypeError as error:
         raise ValueError(f"{name} gets the weights only if you give some: {error}.") from None
-    return adapt(name, factory(*arguments), **options)
+    return adapt(name, factory(*arguments), name_classes, **options)
 
 
 def adapt(
     name: str,
     model: Any,
+    name_classes: NameClasses | None = None,
     *,
-    class_names: Sequence[str] | None = None,
     dtype: str = "float32",
     protocol: str = "publisher",
 ) -> Classifier:
@@ -36,10 +42,21 @@ def adapt(
     if not isinstance(model, Classifier):
         raise ValueError(f"{name} must give a sva_jax.Classifier, not {type(model).__name__}.")
     spec = AUTHORS.spec if protocol == "authors" else model.spec
-    names = tuple(class_names) if class_names else model.class_names
-    if spec is None or names is None:
+    if spec is None or (model.class_names is None and name_classes is None):
         raise ValueError(f"To read videos, the model {name!r} needs spec and class_names.")
-    return dataclasses.replace(model, spec=spec, class_names=names)
+    return _renamed(dataclasses.replace(model, spec=spec), name_classes)
+
+
+def _renamed(model: Classifier, name_classes: NameClasses | None) -> Classifier:
+    if name_classes is None:
+        return model
+    assert model.spec is not None
+    clips = jax.ShapeDtypeStruct((1, *model.spec.shape), "uint8")
+    unnamed = dataclasses.replace(model, class_names=None)
+    count = jax.eval_shape(Classifier.__call__, unnamed, clips, jax.random.key(0)).shape[1]
+    own = model.class_names or ()
+    names = name_classes(own if len(own) == count else [*map(str, range(count))])
+    return dataclasses.replace(model, class_names=tuple(names))
 
 
 def _find(reference: str) -> Any:

@@ -11,13 +11,13 @@ import pydantic
 from pydantic import AfterValidator, ValidationInfo
 
 from sva_jax.datasets.text import read_text
-from sva_jax.files import PathLike
+from sva_jax.files import PathLike, local_path
 
 SectionT = TypeVar("SectionT", bound="Section")
 
 
 def located(path: Path, info: ValidationInfo) -> Path:
-    return ((info.context or Path()) / os.path.expandvars(path.expanduser())).absolute()
+    return ((info.context or Path()) / local_path(os.path.expandvars(path.expanduser()))).absolute()
 
 
 ConfigPath = Annotated[Path, AfterValidator(located)]  # relative to the config's own folder
@@ -64,7 +64,7 @@ def read_config(
     overrides = {key: value for key, value in overrides.items() if value is not None}
     data = values["data"] if isinstance(values.get("data"), dict) else {}
     if isinstance(root := overrides.get("data"), str | Path):
-        overrides["data"] = {**data, "root": Path(root).absolute()}
+        overrides["data"] = {**data, "root": local_path(root).absolute()}
     for key in data:
         if key in section.model_fields:  # TOML puts whatever follows [data] into it
             raise ValueError(f"{key!r} belongs at the top of the config, above [data].")

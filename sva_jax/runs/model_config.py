@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from sva_jax.datasets.text import read_class_list
+from sva_jax.datasets.class_files import read_class_list
 from sva_jax.engine.classifier import Classifier
 from sva_jax.models.factories import adapt, open_model
 from sva_jax.models.zoo import ZOO
@@ -34,7 +35,8 @@ class ModelConfig(Section):
 
     def load(self, classifiers: Mapping[str, Classifier], **options: Any) -> Classifier:
         """The model of this name among `classifiers`, or else as `open_model` finds it."""
-        options["class_names"] = self.classes and read_class_list(self.classes)
+        if self.classes:
+            options["name_classes"] = partial(read_class_list, self.classes)
         if self.name and self.name in classifiers:
             model = adapt(self.name, classifiers[self.name], **options)
         else:

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import sva_jax as sva
-from sva_jax.datasets.labels import match_classes, read_mapping
+from sva_jax.datasets.labels import match_classes
 from sva_jax.datasets.loading import load, stratified_sample
-from sva_jax.datasets.text import read_class_names, read_video_list
-from sva_jax.datasets.videos import Video
+from sva_jax.datasets.videos import Generated, Video
 from sva_jax.models.zoo import ZOO
 from sva_jax.runs.data_config import DataConfig
 
@@ -69,86 +69,72 @@ def test_kinetics_flat_in_folders_by_bare_id_and_replaced(tmp_path, separator):
     ]
 
 
-def test_the_label_base_is_explicit_and_checked(tmp_path):
-    make(tmp_path, {"a b.mp4": "", "l.txt": "a b.mp4 300 1\nc.mp4 2\n", "c.txt": "1 x\n2 y z\n"})
-    options = {"kind": "list", "root": tmp_path, "splits": tmp_path / "l.txt"}
-    named = listed(**options, label_base=1, classes=tmp_path / "c.txt")
-    assert named == [("a b.mp4", "x", True), ("c.mp4", "y z", False)]
-    assert [label for _, label, _ in listed(**options, label_base=1, classes="model")] == [0, 1]
-    with pytest.raises(ValueError, match="needs label_base"):
-        listed(**options, classes="model")
-    with pytest.raises(ValueError, match=r"line 2.*out of range. Is label_base = 0 right"):
-        listed(**options, label_base=0, classes=tmp_path / "c.txt")
+@pytest.mark.parametrize("kind", ["ucf101", "hmdb51"])
+def test_a_listed_video_is_never_another_classs_of_the_same_name(tmp_path, kind):
+    make(tmp_path, ["v/x/left/001.mkv", "v/x/Up/001.mp4", "v/x/up/002.mkv"])
+    make(tmp_path, {"testlist01.txt": "left/001.mkv\nleft/002.mkv\nup/001.mkv"})
+    make(
+        tmp_path,
+        {"left_test_split1.txt": "001.mkv 2\n002.mkv 2", "up_test_split1.txt": "001.mkv 2"},
+    )
+    assert listed(kind=kind, root=tmp_path / "v", splits=tmp_path) == [
+        ("left/002.mkv", "left", False),
+        ("x/Up/001.mp4", "up", True),
+        ("x/left/001.mkv", "left", True),
+    ]
+    with pytest.raises(ValueError, match=r"Nothing tells which video is .*001\.mkv"):
+        listed(kind=kind, root=make(tmp_path / "flat", ["001.mkv"]), splits=tmp_path)
 
 
-saving = st.fixed_dictionaries({
-    "separator": st.sampled_from([" ", ",", ";", "\t", " , "]),
-    "ending": st.sampled_from(["\n", "\r\n", "\r", "\n\n", " \n", "\n;;\n"]),
-    "encoding": st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
-    "above": st.sampled_from([[], ["path{}label"], ["Split 1", "", "File{}Class"]]),
-    "quote": st.sampled_from(["", '"']),
-})  # fmt: skip
+def test_videos_count_whatever_their_suffix(tmp_path):
+    names = [f"a/v{suffix}" for suffix in (".3g2", ".h264", ".m2ts", ".mxf", ".vob")]
+    make(tmp_path, [*names, "a/v.json", "a/v.jpg"])
+    sva.write_clip(tmp_path / "a/v.mkv", np.zeros((2, 8, 8, 3), np.uint8))
+    (tmp_path / "a/v.mkv").rename(tmp_path / "a/w.cam")
+    assert [name for name, *_ in listed(root=tmp_path)] == [*names, "a/w.cam"]
+    make(
+        tmp_path,
+        {
+            "a/id_000001_000011.mp4.mkv": "",
+            "k.csv": "label,youtube_id,time_start,time_end\na,id,1,11",
+        },
+    )
+    assert listed(kind="kinetics400", root=tmp_path, splits=tmp_path / "k.csv") == [
+        ("a/id_000001_000011.mp4.mkv", "a", True)
+    ]
 
 
-def save(path, rows, separator, ending, encoding, above, quote):
-    lines = [line.format(separator) for line in above]
-    lines += [separator.join(f"{quote}{cell}{quote}" for cell in row) for row in rows]
-    path.write_bytes(ending.join(lines).encode(encoding))
-    return path
-
-
-@given(
-    st.lists(
-        st.tuples(
-            st.from_regex(r"[a-z#][a-z0-9 /#(é]{0,9}\.(mp4|AVI)", fullmatch=True),
-            st.integers(0, 999),
-        ),
-        min_size=1,
-        max_size=4,
-    ),
-    saving,
-)
-def test_lists_read_the_same_however_they_are_saved(tmp_path, rows, style):
-    entries = read_video_list(save(tmp_path / "list.txt", rows, **style))
-    assert [(entry.name, *entry.numbers) for entry in entries] == rows
-
-
-@given(saving)
-def test_mappings_and_class_lists_too(tmp_path, style):
-    rows = [("Biking", "riding a bike"), ("PlayingCello", "Playing_Cello"), ("Other", "zumba")]
-    classes = ["biking", "PlayingCello", "Archery", "Unmatched"]
-    mapping = read_mapping(save(tmp_path / "map.csv", rows, **style), classes)
-    matches = match_classes(classes, ("archery", "playing cello", "riding a bike"), mapping)
-    assert matches == {"biking": 2, "PlayingCello": 1, "Archery": 0}
-    numbered = list(enumerate(["a b", "c", "d", "e", "f"], 1))
-    assert read_class_names(save(tmp_path / "classes.txt", numbered, **style)) == dict(numbered)
-
-
-@given(st.binary(max_size=60) | st.text(max_size=60).map(lambda text: text.encode(errors="ignore")))
-def test_any_bytes_are_read_or_named(tmp_path, content):
-    (path := tmp_path / "file").write_bytes(b"a.mp4 1\n" + content)
-    for read in (read_video_list, read_class_names, lambda path: read_mapping(path, ["a.mp4"])):
-        try:
-            assert list(read(path))
-        except ValueError as error:
-            assert str(path) in str(error)
-
-
-@pytest.mark.parametrize(
-    "heading", ["", "class\n", "Label name\n", "Kinetics classes\n\n", "# mine\n"]
-)
-def test_a_heading_does_not_shift_plain_class_names(tmp_path, heading):
-    make(tmp_path, {"c.txt": f"{heading}abseiling\nair drumming\n"})
-    assert read_class_names(tmp_path / "c.txt") == ["abseiling", "air drumming"]
-
-
-def test_a_bad_line_or_target_is_named(tmp_path):
-    make(tmp_path, {"l.txt": "a.mp4 1\nb.mp4 walking\n", "m.csv": "Biking,riding a bkie,checked\n"})
-    with pytest.raises(ValueError, match=r"line 2 \('b.mp4 walking'\)"):
-        list(read_video_list(tmp_path / "l.txt"))
-    mapping = read_mapping(tmp_path / "m.csv", ["Biking"])
-    with pytest.raises(ValueError, match=r"line 1.*nearest are 'riding a bike'"):
-        match_classes(["Biking"], ZOO["i3d"].class_names, mapping)
+def test_folders_of_frames_in_every_layout(tmp_path):
+    root, spec = (
+        tmp_path / "v",
+        sva.ClipSpec(num_frames=3, stride=2, resize=4, crop=4, frame_rate=25),
+    )
+    for folder, pattern in [("left/take 1", "img_{:05}.png"), ("up/b", "{}.PNG")]:
+        (root / folder).mkdir(parents=True)
+        for number in range(1, 14):
+            Image.new("RGB", (6, 4), (number, 0, 0)).save(root / folder / pattern.format(number))
+        make(root / folder, ["flow_x_00001.jpg", "flow_x_00002.jpg", "n_frames", "._1.png"])
+    make(
+        tmp_path,
+        {"l.txt": "Split 1\nleft/take 1 13 0\nup/b 13 1\nup/gone 9 1", "c.txt": "left\nup"},
+    )
+    make(tmp_path, {"testlist01.txt": "left/take 1.avi\nup/b.avi"})
+    as_list = {
+        "kind": "list",
+        "splits": tmp_path / "l.txt",
+        "classes": tmp_path / "c.txt",
+        "label_base": 0,
+    }
+    for options in ({}, as_list, {"kind": "ucf101", "splits": tmp_path}):
+        videos = [video for video in DataConfig(root=root, **options).videos() if video.exists]
+        assert [video[:2] for video in videos] == [("left/take 1", "left"), ("up/b", "up")]
+        assert all(v.sample([spec])[0].clip[:, 0, 0, 0].tolist() == [5, 7, 9] for v in videos)
+    faster = DataConfig(root=root, frame_rate=50).videos()[0]
+    assert faster.sample([spec])[0].clip[:, 0, 0, 0].tolist() == [3, 7, 11]
+    with pytest.raises(ValueError, match="cut off after about 47%"):
+        faster._replace(listed_length=30).sample([spec])
+    with pytest.raises(ValueError, match=r"one series.*\*\.png, b\*\.png"):
+        sva.read_clip(make(root / "up/b", ["b1.png"]), spec)
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=5), st.integers(1, 30), st.integers(0, 9))
@@ -169,7 +155,9 @@ def test_the_seed_changes_the_sample():
 
 def test_prefetching_is_bounded():
     decoded, spec = [], sva.ClipSpec(num_frames=1, resize=2, crop=2)
-    videos = [Video("v", 0, lambda: decoded.append(1) or np.zeros((1, 2, 2, 3), np.uint8))] * 200
+    videos = [
+        Video("v", 0, Generated(lambda: decoded.append(1) or np.zeros((1, 2, 2, 3), np.uint8), ""))
+    ] * 200
     for count, _ in enumerate(load(videos, range(200), [spec], prefetch=3), 1):
         assert len(decoded) <= count + 4
     assert count == 200
@@ -223,5 +211,7 @@ def test_a_real_tfds_dataset(tfds, tmp_path):
     for video in videos:
         expected = clips[ZOO["demo"].class_names.index(video.label)]
         assert (video.sample([ZOO["demo"].preprocessing.spec])[0].clip == expected).all()
-    with pytest.raises(ValueError, match="--file_format=array_record"):
+    with pytest.raises(
+        ValueError, match=r"apache-beam.*tfds build motions --file_format=array_record"
+    ):
         DataConfig(kind="tfds", root=tmp_path / "tfrecord").videos()

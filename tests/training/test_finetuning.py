@@ -12,7 +12,7 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 import sva_jax as sva
-from sva_jax.datasets.videos import Video
+from sva_jax.datasets.videos import Generated, Video
 from sva_jax.runs.config_files import read_config
 from sva_jax.training.augmenting import training_batches
 from sva_jax.training.config import Config
@@ -106,7 +106,7 @@ def test_clips_come_from_every_time_and_place_and_side():
     frames = np.moveaxis(np.indices((7, 4, 6), np.uint8), 0, -1)  # each pixel holds its place
     spec, video = (
         sva.ClipSpec(num_frames=3, stride=2, resize=4, crop=3),
-        Video("v", 0, lambda: frames),
+        Video("v", 0, Generated(lambda: frames, "")),
     )
     options = {"seed": 0, "flip": True, "on_fault": print}
     ((clips, _),) = training_batches([video], spec, 400, range(1), **options)
