@@ -120,8 +120,8 @@ def _entry(line: Line, exists: Callable[[str], bool]) -> ListedVideo | None:
         return None
     # Without a suffix, only the disk tells whether a name such as "take 2" ends in a number.
     readings = [ListedVideo(line, _tidy(text), [])]
-    while len(readings) < 9 and (match := _last_number(text)):
-        text, number = match
+    while len(readings) < 9 and (parts := _last_number(text)):
+        text, number = parts
         readings.append(ListedVideo(line, _tidy(text), [number, *readings[-1].numbers]))
     return next((entry for entry in readings[::-1] if exists(entry.name)), readings[-1])
 

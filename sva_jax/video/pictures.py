@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+from av.filter.graph import Graph
 from av.sidedata.sidedata import Type as SideData
 from av.video.reformatter import ColorTrc
 from jaxtyping import UInt8
@@ -71,9 +72,9 @@ def _in_rgb(frame: av.VideoFrame) -> np.ndarray:
 
 
 @lru_cache(maxsize=8)
-def _graph(conversion: tuple[str, str], form: str, *tags: int) -> av.filter.Graph:
+def _graph(conversion: tuple[str, str], form: str, *tags: int) -> Graph:
     """Kept for each kind of frame, because FFmpeg takes over a second to build an HDR table."""
-    graph = av.filter.Graph()
+    graph = Graph()
     filters = ("buffer", form), conversion, ("format", "rgb24"), ("buffersink",)
     graph.link_nodes(*(graph.add(*arguments) for arguments in filters)).configure()
     return graph

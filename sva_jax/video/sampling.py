@@ -60,7 +60,7 @@ class SampledClip:
     def __init__(self, spec: ClipSpec, footage: Footage, *, keep_pictures: bool = False) -> None:
         self.spec, self.footage = spec, footage
         self._is_the_clip = (footage.length, *footage.size) == spec.shape[:3]
-        # Each frame's number in the video, from 0.
+        self.source_frames: np.ndarray  # each frame's number in the video, from 0
         self.source_frames, self.is_short = (
             (np.arange(footage.length), False)
             if self._is_the_clip

@@ -38,7 +38,7 @@ class _Contents:
     widest_gap: int = 0  # in bytes
     is_torn: bool = False
 
-    def add(self, packet: av.Packet, is_frame: bool) -> None:
+    def add(self, packet: Any, is_frame: bool) -> None:
         stamp = packet.dts if packet.pts is None else packet.pts
         self.stamps += [stamp] * is_frame
         self.is_torn = packet.is_corrupt

@@ -29,7 +29,7 @@ class Source:
         self._numbers, self._first_places, self._sources, repeats = np.unique(
             sampled.source_frames, return_index=True, return_inverse=True, return_counts=True
         )
-        first, *_ = pictures = [self._pictures[number] for number in self._numbers]
+        first, *_ = pictures = [self._pictures[number] for number in self._numbers.tolist()]
         if any(picture.pixels.shape != first.pixels.shape for picture in pictures):
             raise ValueError("The video's frames change size, so only its clip can be attacked.")
         (rows, down), (columns, across) = map(_window, sampled.resize_of(first))

@@ -189,8 +189,10 @@ def test_a_config_names_a_defence_and_a_resumed_run_must_keep_it(videos, tmp_pat
         assert record["clean_prediction"] == MODEL(np.float32(clip[None] > 127)).argmax()
     with pytest.raises(FileExistsError, match="other models"):
         evaluate("BitDepth")
-    with pytest.raises(ValueError, match="Known kinds: TemporalSmoothing, BitDepth, GaussianNoise"):
+    with pytest.raises(ValueError, match="Known kinds: ") as error:
         evaluate("blur")
+    listed = str(error.value).partition("Known kinds: ")[2].rstrip(".").split(", ")
+    assert sorted(listed) == ["BitDepth", "GaussianNoise", "TemporalSmoothing"]
 
 
 @pytest.mark.slow
