@@ -41,6 +41,7 @@ _NAMES_BY_MODULE = {
         "TopN",
         "Uniform",
     ],
+    "methods.stepper": ["Query", "Stepper"],
     "core.spec": ["ClipSpec"],
     "core.usage": ["Usage"],
     "video.compression": ["compress"],

@@ -40,6 +40,8 @@ from sva_jax.methods.searches import Search as Search
 from sva_jax.methods.searches import Section as Section
 from sva_jax.methods.searches import TopN as TopN
 from sva_jax.methods.searches import Uniform as Uniform
+from sva_jax.methods.stepper import Query as Query
+from sva_jax.methods.stepper import Stepper as Stepper
 from sva_jax.models.loading import load_model as load_model
 from sva_jax.models.loading import save_model as save_model
 from sva_jax.models.network import Network as Network

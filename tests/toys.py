@@ -34,6 +34,17 @@ def perceptron(seed=0):
     return sva.Classifier(_perceptron, (_normal(seed, np.prod(SHAPE), 16) / 3, _normal(1, 16, 5)))
 
 
+def _convolutional(weights, clips):
+    layout = "NTHWC", "THWIO", "NTHWC"
+    x = jax.lax.conv_general_dilated(clips, weights[0], (1, 1, 1), "SAME", None, None, layout)
+    return jnp.tanh(x).mean(axis=(1, 2, 3)) @ weights[1]
+
+
+def convolutional():
+    """Takes clips of any size. A frame reaches only its neighbours, so it has a temporal cone."""
+    return sva.Classifier(_convolutional, (_normal(0, 3, 3, 3, 3, 32) / 9, _normal(1, 32, 5)))
+
+
 def wrapped(model, before=lambda clips: clips, after=lambda logits: logits):
     def apply_fn(params, clips):
         return after(model.apply_fn(params, before(clips)))

@@ -1,4 +1,4 @@
-"""What counts as fooling the model on one clip."""
+"""What an attack on one clip aims for. Whether it got there is for `verdict.decide` to say."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Goal:
     label: Array
     target: Array | None
     loss_fn: Loss
-    rival: Array | None = None  # the one wrong class to work on, or NO_RIVAL
+    rival: Array | int | None = None  # the one wrong class to work on, or NO_RIVAL
 
     def loss(self, logits: Logits) -> Array:
         """The number to maximise. With a rival, it ignores the other wrong classes."""
@@ -36,11 +36,6 @@ class Goal:
         if jnp.shape(loss) != ():
             raise ValueError(f"A loss gives one number for one clip, not shape {jnp.shape(loss)}.")
         return (loss if self.target is None else -loss).astype(logits.dtype)
-
-    def is_met(self, logits: Logits) -> Array:
-        prediction = logits.argmax()
-        met = prediction != self.label if self.target is None else prediction == self.target
-        return met & ~jnp.isnan(logits).any()
 
     def margin(self, logits: Logits) -> Array:
         """The gap in logits by which the goal is met. It is negative while it is not."""

@@ -14,6 +14,7 @@ class Part(ABC):  # noqa: B024
     _kinds: ClassVar[dict[str, type["Part"]]] = {}
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         Part._kinds[_kind(cls)] = cls
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """One clip under attack: all that a score, search or attack can ask of the model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,10 @@ from sva_jax.core.shapes import Clip, Editor, Forward, Frames, Logits, Pixels
 from sva_jax.core.usage import Usage
 
 
+class NoGradientError(ValueError):
+    """A method asked for the gradient of a model that has none."""
+
+
 class Pass(NamedTuple):
     """The outcome of one pass forward and back. The gradient is that of the loss, and finite."""
 
@@ -24,23 +29,16 @@ class Pass(NamedTuple):
     usage: Usage
 
 
-@dataclass
-class SharedPass:
-    """A pass that every stage may use. It counts once, and XLA drops it if no stage does."""
+TakePass = Callable[[Callable[[Array], Logits], Goal, Array], Pass]
 
-    value: Pass
-    is_used: bool = False
-    copy_of: "SharedPass | None" = None
 
-    def use(self) -> Pass:
-        self.is_used = True
-        if self.copy_of is not None:
-            self.copy_of.use()
-        return self.value._replace(usage=Usage())
+class Climbed(NamedTuple):
+    """The model as attacks see it: fast, and perhaps approximate. The engine makes it."""
 
-    @property
-    def usage(self) -> Usage:
-        return self.value.usage if self.is_used else Usage()
+    forward: Forward
+    editor: Callable[[int], Editor | None]  # the shortcut for so many frames, if there is one
+    differentiate: TakePass
+    working_pass: TakePass  # which computes only what the method reads of it
 
 
 @dataclass(frozen=True)
@@ -52,37 +50,40 @@ class Problem:
     eps: Array
     is_8_bit: bool
     is_random: bool  # whether the model is
-    # `map_trials(function, items, count=)` is vmap within a bound on memory, for `count` items.
+    model: Climbed = field(repr=False)
+    shared: Pass = field(repr=False)  # at `clip`
+    # The engine's loops: vmap within a bound on memory, and the one that runs a `Stepper`.
     map_trials: Callable[..., Any] = field(repr=False)
-    forward: Forward = field(repr=False)
-    editors: Mapping[int, Editor | None] = field(repr=False)  # by number of frames
-    shared: SharedPass = field(repr=False)
+    run_steps: Callable[..., Any] = field(repr=False)
 
     @property
     def length(self) -> int:
         return len(self.clip)
 
     def clean_pass(self) -> Pass:
-        """The pass at `clip` itself. It is shared, so asking again costs nothing."""
-        return self.shared.use()
+        """The pass at `clip` itself. All stages share it, and the engine counts it once."""
+        return self.shared._replace(usage=Usage())
 
     def region(self, frames: Frames) -> "Region":
         return self.regions(len(frames))(frames)
 
     def regions(self, count: int) -> Callable[[Frames], "Region"]:
         """Makes regions of `count` frames that share their preparation. Call it outside loops."""
-        editor = self.editors.get(count)
+        editor = self.model.editor(count)
         edited = editor and editor(self.clip)
         return lambda frames: Region(self, frames, edited)
 
-    def starting_from(self, clip: Clip, key: PRNGKeyArray, *, is_same: Array) -> "Problem":
-        """The same problem on a working clip. Add its `shared.usage` once it has served."""
-        value = lax.cond(
+    def starting_from(
+        self, clip: Clip, key: PRNGKeyArray, *, is_same: Array
+    ) -> tuple["Problem", Usage]:
+        """The same problem on a working clip, and what its shared pass cost."""
+        model = self.model
+        shared = lax.cond(
             is_same,
-            lambda: self.shared.value._replace(usage=Usage().total()),
-            lambda: differentiate(lambda clip: self.forward(clip, key), self.goal, clip),
+            lambda: self.shared._replace(usage=Usage().total()),
+            lambda: model.working_pass(lambda clip: model.forward(clip, key), self.goal, clip),
         )
-        return replace(self, clip=clip, shared=SharedPass(value, copy_of=self.shared))
+        return replace(self, clip=clip, shared=shared), shared.usage
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Region:
 
     problem: Problem
     frames: Frames
-    edited: Callable[[Frames, Pixels], Logits] | None = field(repr=False)
+    edited: Callable[[Frames, Pixels], Logits] | None = field(repr=False, default=None)
 
     @property
     def eps(self) -> Array:
@@ -101,7 +102,7 @@ class Region:
     def clean(self) -> Pixels:
         return self.problem.clip[self.frames]
 
-    def against(self, rival: Array) -> "Region":
+    def against(self, rival: Array | int) -> "Region":
         """The same frames, with a loss that heeds only the label and this class."""
         goal = replace(self.problem.goal, rival=rival)
         return replace(self, problem=replace(self.problem, goal=goal))
@@ -129,36 +130,28 @@ class Region:
         return with_frames(self.problem.clip, self.frames, pixels)
 
     def logits(self, pixels: Pixels, key: PRNGKeyArray) -> tuple[Logits, Usage]:
+        """The logits at these pixels. It needs no gradient of the model."""
         if self.edited:
             logits = self.edited(self.frames, pixels)
         else:
-            logits = self.problem.forward(self.insert(pixels), key)
-        return logits, Usage(forward=1, non_finite=~jnp.isfinite(logits).all()).total()
+            logits = self.problem.model.forward(self.insert(pixels), key)
+        return logits, Usage.of_forward(logits)
 
     def differentiate(self, pixels: Pixels, key: PRNGKeyArray) -> Pass:
         """A pass at these pixels. The key matters only to a random model."""
-        problem, edited = self.problem, self.edited
-        if edited:
-            return differentiate(lambda pixels: edited(self.frames, pixels), problem.goal, pixels)
-        whole = differentiate(lambda x: problem.forward(x, key), problem.goal, self.insert(pixels))
-        return self._restrict(whole)
+        model, goal = self.problem.model, self.problem.goal
+        if self.edited:
+            return model.differentiate(partial(self.edited, self.frames), goal, pixels)
+        return self.restrict(self.whole_pass(pixels, key))
+
+    def whole_pass(self, pixels: Pixels, key: PRNGKeyArray) -> Pass:
+        """As `differentiate`, with the gradient of every frame."""
+        model, goal = self.problem.model, self.problem.goal
+        return model.differentiate(lambda clip: model.forward(clip, key), goal, self.insert(pixels))
 
     def clean_pass(self) -> Pass:
         """The pass at the clean pixels, which all regions of a clip share."""
-        return self._restrict(self.problem.clean_pass())
+        return self.restrict(self.problem.clean_pass())
 
-    def _restrict(self, whole: Pass) -> Pass:
+    def restrict(self, whole: Pass) -> Pass:
         return whole._replace(gradient=whole.gradient[self.frames])
-
-
-def differentiate(forward: Callable[[Array], Logits], goal: Goal, pixels: Array) -> Pass:
-    def loss_and_logits(pixels: Array) -> tuple[Array, Logits]:
-        logits = forward(pixels)
-        return goal.loss(logits), logits
-
-    (loss, logits), gradient = jax.value_and_grad(loss_and_logits, has_aux=True)(pixels)
-    finite = jnp.isfinite(gradient)
-    gradient = jnp.where(finite, gradient, 0)
-    is_broken = ~finite.all() | ~jnp.isfinite(logits).all() | jnp.isnan(loss)
-    usage = Usage(gradient=1, responsive=gradient.any(), non_finite=is_broken)
-    return Pass(gradient, loss, logits, usage.total())

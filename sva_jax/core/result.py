@@ -9,7 +9,10 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 
 class Status(IntEnum):
-    """Whether a clip's result can be trusted. A clip that survives is robust only if `OK`."""
+    """Whether a clip's result can be trusted. A clip that survives is robust only if `OK`.
+
+    Where several apply, the highest is given.
+    """
 
     OK = 0
     ZERO_GRADIENT = 1

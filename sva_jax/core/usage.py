@@ -17,6 +17,10 @@ class Usage:
     responsive: Any = 0  # gradients that were not all zero
     non_finite: Any = 0  # passes that gave NaN or infinity
 
+    @classmethod
+    def of_forward(cls, logits: jax.Array) -> "Usage":
+        return cls(forward=1, non_finite=~jnp.isfinite(logits).all()).total()
+
     def __add__(self, other: "Usage") -> "Usage":
         return jax.tree.map(jnp.add, self, other)
 

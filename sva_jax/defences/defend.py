@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,10 +10,10 @@ from jax import Array, lax
 from jaxtyping import PRNGKeyArray
 
 from sva_jax.core.pixels import straight_through
-from sva_jax.core.shapes import Clip, Forward
+from sva_jax.core.shapes import Clip, Logits
 from sva_jax.engine.checks import check_count
-from sva_jax.engine.classifier import Classifier
-from sva_jax.engine.wrapper import Wrapper
+from sva_jax.engine.chunks import map_in_chunks
+from sva_jax.engine.classifier import ApplyFn, Classifier, Traits
 
 _PROBE_SHAPE = (8, 16, 16, 3)
 
@@ -46,18 +47,36 @@ def defend(
 
 
 @dataclass(frozen=True)
-class Defended(Wrapper):
+class Defended:
+    """An `apply_fn`: the defence, and then `inner`."""
+
+    inner: ApplyFn
+    inner_is_random: bool
     defence: Callable[..., Clip]
     is_random: bool
     samples: int
     differentiable: bool
 
-    def __call__(self, params: Any, clips: Array, key: PRNGKeyArray | None = None) -> Array:
-        forward: Any = self._before(self.inner_model(params).forward)
-        return jax.vmap(forward, (0, None))(clips, key)
+    def __call__(self, params: Any, clips: Array, key: Any = None) -> Array:
+        model = Classifier(self.inner, params, random=self.inner_is_random)
 
-    def prepare(self, params: Any, like: Clip) -> Forward:
-        return self._before(self.inner_model(params).prepare(like))
+        @jax.checkpoint  # or a gradient would hold every sample's activations at once
+        def one_sample(clip: Clip, keys: PRNGKeyArray) -> Logits:
+            return model.forward(self.change(clip, keys[0]), keys[1])
+
+        def logits(clip: Clip) -> Logits:
+            if not self.is_random:
+                return model.forward(self.change(clip, key), key)
+            keys = jax.random.split(key, (self.samples, 2))
+            return lax.map(partial(one_sample, clip), keys).mean(axis=0)
+
+        return map_in_chunks(logits, clips, len(clips))
+
+    @property
+    def traits(self) -> Traits:
+        traits = Traits.of(self.inner).behind(lambda twin: replace(self, inner=twin))
+        # A user's defence has had none of the checks that spare a known model its own.
+        return traits._replace(gives_logits=False, keeps_clips_apart=True)
 
     def change(self, clip: Clip, key: PRNGKeyArray) -> Clip:
         seen = clip if self.differentiable else lax.stop_gradient(clip)
@@ -66,20 +85,6 @@ class Defended(Wrapper):
             raise ValueError(f"A defence keeps the shape {clip.shape}, but gave {changed.shape}.")
         changed = changed.astype(clip.dtype)
         return changed if self.differentiable else straight_through(clip, changed)
-
-    def _before(self, forward: Forward) -> Forward:
-        if not self.is_random:
-            return lambda clip, key: forward(self.change(clip, key), key)
-
-        @jax.checkpoint  # or a gradient would hold every sample's activations at once
-        def one_sample(clip: Clip, keys: PRNGKeyArray) -> Array:
-            return forward(self.change(clip, keys[0]), keys[1])
-
-        def mean_logits(clip: Clip, key: PRNGKeyArray) -> Array:
-            keys = jax.random.split(key, (self.samples, 2))
-            return lax.map(lambda own: one_sample(clip, own), keys).mean(axis=0)
-
-        return mean_logits
 
 
 def _has_gradient(defended: Defended, shape: tuple[int, ...]) -> bool:

@@ -12,7 +12,7 @@ from jaxtyping import Float, PRNGKeyArray
 from sva_jax.core.losses import Loss, log_odds
 from sva_jax.core.pixels import as_clips
 from sva_jax.core.result import Result, Selection
-from sva_jax.engine import driver
+from sva_jax.engine import driver, stages
 from sva_jax.engine.checks import check_count, check_inputs
 from sva_jax.engine.classifier import Classifier
 from sva_jax.engine.sharding import spread_of
@@ -55,7 +55,7 @@ def search_and_attack(
             device.
     """
     inputs = model, clips, labels, targets, key, eps
-    return _run(driver.search_and_attack, as_method(method), inputs, num_frames, loss, chunk_size)
+    return _run(stages.search_and_attack, as_method(method), inputs, num_frames, loss, chunk_size)
 
 
 def fewest_frames(
@@ -78,7 +78,7 @@ def fewest_frames(
     """
     count = as_clips(clips).shape[1] if max_frames is None else max_frames
     inputs, fewest = (model, clips, labels, targets, key, eps), Fewest(as_method(method))  # type: ignore[arg-type]
-    return _run(driver.search_and_attack, fewest, inputs, count, loss, chunk_size, "max_frames")
+    return _run(stages.search_and_attack, fewest, inputs, count, loss, chunk_size, "max_frames")
 
 
 def search_frames(
@@ -96,7 +96,7 @@ def search_frames(
 ) -> Selection:
     """The frames that `search_and_attack` chooses, given the same arguments."""
     inputs = model, clips, labels, targets, key, eps
-    return _run(driver.search, as_method(method), inputs, num_frames, loss, chunk_size)
+    return _run(stages.search, as_method(method), inputs, num_frames, loss, chunk_size)
 
 
 def attack_frames(
@@ -114,7 +114,7 @@ def attack_frames(
 ) -> Result:
     """Attacks the frames of any boolean (B, T) mask, with an attack or with a method's attack."""
     inputs = model, clips, labels, targets, key, eps, mask
-    return _run(driver.attack, as_attack(method), inputs, 0, loss, chunk_size)
+    return _run(stages.attack, as_attack(method), inputs, 0, loss, chunk_size)
 
 
 def mog_scores(
@@ -129,7 +129,7 @@ def mog_scores(
 ) -> Float[Array, "B T"]:
     """The L1 norm of the loss gradient within each frame. Only a random model needs a key."""
     inputs = model, clips, labels, targets, key, 0.0
-    return _run(driver.score, (MoG(), FGSM()), inputs, 0, loss, chunk_size)
+    return _run(stages.score, (MoG(), FGSM()), inputs, 0, loss, chunk_size)
 
 
 def fri_scores(
@@ -148,7 +148,7 @@ def fri_scores(
     own_score = getattr(getattr(method, "search", None), "score", None)
     score = own_score if isinstance(own_score, FRI) else FRI()  # keeps the method's probe
     inputs = model, clips, labels, targets, key, eps
-    return _run(driver.score, (score, as_attack(method)), inputs, 1, loss, chunk_size)
+    return _run(stages.score, (score, as_attack(method)), inputs, 1, loss, chunk_size)
 
 
 def sweep(
@@ -168,9 +168,9 @@ def sweep(
     """
     inputs, most = (model, clips, labels, targets, key, eps), max(count for _, count in settings)
     if not isinstance(method := settings[0][0], Method):  # a family of one
-        result = _run(driver.search_and_attack, method, inputs, most, loss, None)
+        result = _run(stages.search_and_attack, method, inputs, most, loss, None)
         return jax.tree.map(lambda values: values[:, None], result)
-    return _run(driver.sweep, tuple(settings), inputs, most, loss, None)
+    return _run(stages.sweep, tuple(settings), inputs, most, loss, None)
 
 
 def _run(

@@ -1,95 +1,118 @@
-"""From one clip's chosen frames and pixels to its result. The invariants are upheld here."""
+"""One clip before the judge: from a method's answer to the result. The guarantees hold here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from sva_jax.core.pixels import from_unit_range, with_frames
-from sva_jax.core.problem import Problem, Region, differentiate
+from sva_jax.core.problem import Pass, Problem, Region
 from sva_jax.core.result import Result, Selection, Status
-from sva_jax.core.shapes import Pixels
+from sva_jax.core.shapes import Frames, Logits, Pixels
 from sva_jax.core.usage import Usage
-from sva_jax.core.verdict import decide
+from sva_jax.core.verdict import Verdict, decide
+from sva_jax.engine.binding import Bound
 from sva_jax.engine.checks import Batch, are_probabilities
-from sva_jax.engine.classifier import Classifier
 from sva_jax.methods.searches import Choice, frame_mask
+
+
+class Judged(NamedTuple):
+    """An answer, with its verdict."""
+
+    choice: Choice
+    pixels: Array  # as they are returned: within eps, and in the input's dtype
+    verdict: Verdict
 
 
 @dataclass(frozen=True)
 class Case:
-    """One clip's inputs and problem, and how an answer to it becomes a result."""
+    """What a method never sees of its clip: the input as it came, and the judge."""
 
-    model: Classifier
+    model: Bound
     inputs: Batch
-    problem: Problem
     is_valid: Array
-    key: Array
+    key: Array  # the method's
+    clean_key: Array
     verdict_key: Array
 
-    def selection(self, choice: Choice) -> Selection:
-        usage = (choice.usage + self.problem.shared.usage).total()
-        status = jnp.select(
-            [~self.is_valid, usage.non_finite > 0, self._is_blind(choice, usage)],
+    def with_clean_pass(self, problem: Problem) -> Problem:
+        def forward(clip: Array) -> Logits:
+            return problem.model.forward(clip, self.clean_key)
+
+        shared = self.model.take_clean_pass(forward, problem.goal, problem.clip)
+        return replace(problem, shared=shared)
+
+    def clean_logits(self) -> Callable[[Pass], Logits]:
+        """The judge's logits of the input, given the clean pass. Call it outside loops."""
+        model = self.model
+        judge = partial(model.judge, self.inputs.clips, self.verdict_key)
+        if not model.clean_pass_can_judge:
+            logits = judge()
+            return lambda shared: logits
+        spared = partial(jnp.zeros, model.logits_like.shape, model.logits_like.dtype)
+        logits = lax.platform_dependent(cpu=spared, default=judge)
+        return lambda shared: lax.platform_dependent(
+            cpu=lambda: shared.logits, default=lambda: logits
+        )
+
+    def judge(
+        self, problem: Problem, clean_logits: Logits, choice: Choice, pixels: Pixels
+    ) -> Judged:
+        """Makes the answer keep to its bounds, and shows it to the judge as it will be returned."""
+        is_valid = self.is_valid & ~are_probabilities(clean_logits)
+        pixels = Region(problem, choice.frames).finish(pixels)
+        pixels = from_unit_range(pixels, self.inputs.clips.dtype)
+        frames = jnp.where(is_valid, choice.frames, -1)
+        logits = self.model.judge(self._edited(problem, frames, pixels), self.verdict_key)
+        goal, status = problem.goal, jnp.where(is_valid, Status.OK, Status.INVALID_INPUT)
+        return Judged(choice, pixels, decide(clean_logits, logits, goal.label, goal.target, status))
+
+    def result(self, problem: Problem, judged: Judged) -> Result:
+        selection = self.selection(problem, judged.choice, judged.verdict.status)
+        adversarial = self._edited(problem, selection.frames, judged.pixels)
+        return Result(**judged.verdict._asdict() | vars(selection), adversarial=adversarial)
+
+    def selection(
+        self, problem: Problem, choice: Choice, status: Array | int = Status.OK
+    ) -> Selection:
+        """The choice and its cost. `status` is what the judge found, if it was asked."""
+        usage = (choice.usage + problem.shared.usage).total()
+        found = jnp.select(
+            [~self.is_valid, usage.non_finite > 0, self._is_blind(problem, choice, usage)],
             [Status.INVALID_INPUT, Status.NON_FINITE, Status.ZERO_GRADIENT],
             Status.OK,
         )
-        frames = jnp.where(self.is_valid, choice.frames, -1).astype(jnp.int32)
-        scores = jnp.zeros(self.problem.length) if choice.scores is None else choice.scores
+        status = jnp.maximum(status, found).astype(jnp.int32)
+        is_valid = status != Status.INVALID_INPUT
+        frames = jnp.where(is_valid, choice.frames, -1).astype(jnp.int32)
+        scores = jnp.zeros(problem.length) if choice.scores is None else choice.scores
         return Selection(
             frames=frames,
-            mask=frame_mask(frames, self.problem.length),
-            scores=jnp.where(self.is_valid, scores, 0).astype(self.problem.clip.dtype),
-            status=status.astype(jnp.int32),
+            mask=frame_mask(frames, problem.length),
+            scores=jnp.where(is_valid, scores, 0).astype(problem.clip.dtype),
+            status=status,
             forward_passes=usage.forward,
             gradient_passes=usage.gradient,
         )
 
-    def result(self, choice: Choice, pixels: Pixels) -> Result:
-        return self.results()(choice, pixels)
-
-    def results(self) -> Callable[[Choice, Pixels], Result]:
-        """Judges the clean clip once, for any number of results. Call it after the attacks."""
-        clean_logits = self._clean_logits()
-        case = replace(self, is_valid=self.is_valid & ~are_probabilities(clean_logits))
-        return partial(case._result, clean_logits)
-
-    def _result(self, clean_logits: Array, choice: Choice, pixels: Pixels) -> Result:
-        original, selection = self.inputs.clips, self.selection(choice)
+    def _edited(self, problem: Problem, frames: Frames, pixels: Array) -> Array:
         # Unchosen frames never pass through arithmetic, so they keep their bits.
-        changed = jnp.where(self.problem.eps > 0, selection.frames, -1)
-        pixels = Region(self.problem, choice.frames, None).finish(pixels)
-        adversarial = with_frames(original, changed, from_unit_range(pixels, original.dtype))
-        goal, logits = self.problem.goal, self._judge(adversarial)
-        verdict = decide(clean_logits, logits, goal.label, goal.target, selection.status)
-        return Result(**vars(selection) | verdict._asdict(), adversarial=adversarial)
+        return with_frames(self.inputs.clips, jnp.where(problem.eps > 0, frames, -1), pixels)
 
-    def _judge(self, clip: Array) -> Array:
-        return self.model(clip[None], self.verdict_key)[0]
-
-    def _clean_logits(self) -> Array:
-        model, shared = self.model, self.problem.shared
-        judge = partial(self._judge, self.inputs.clips)
-        if model.random or model.exact_apply_fn != model.apply_fn or not shared.is_used:
-            return judge()
-        # A CPU has no reduced precision, so the shared pass has given the verdict already.
-        return lax.platform_dependent(cpu=lambda: shared.value.logits, default=judge)
-
-    def _is_blind(self, choice: Choice, usage: Usage) -> Array:
+    def _is_blind(self, problem: Problem, choice: Choice, usage: Usage) -> Array:
         """Whether the whole clip has no gradient. A few frames without one are normal."""
-        problem = self.problem
-        saw_nothing = (usage.gradient > 0) & (usage.responsive == 0)
-        saw_few_frames = problem.editors.get(len(choice.frames)) and not problem.shared.is_used
-        if choice.scores is not None or not saw_few_frames:
+        saw_nothing, needs = (usage.gradient > 0) & (usage.responsive == 0), self.model.needs
+        if needs is None or needs.clean.gradient or not needs.gradient or choice.scores is not None:
+            return saw_nothing
+        if problem.model.editor(len(choice.frames)) is None:  # so its passes saw every frame
             return saw_nothing
 
         def look_at_all_frames(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            whole = differentiate(
-                lambda x: problem.forward(x, self.key), problem.goal, problem.clip
-            )
-            return jnp.array(False), whole.usage.responsive == 0
+            region = Region(problem, choice.frames)
+            return jnp.array(False), region.whole_pass(region.clean, self.key).usage.responsive == 0
 
         # A loop of at most one round, because under vmap a cond would always run both branches.
         return lax.while_loop(lambda state: state[0], look_at_all_frames, (saw_nothing,) * 2)[1]

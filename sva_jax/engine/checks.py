@@ -164,7 +164,7 @@ def _one_flag_a_frame(masks: Any, shape: tuple[int, ...]) -> Array:
 
 def _refuse_softmax(model: Classifier, batch: Batch) -> None:
     """Costs one forward pass, the first time that a model is seen."""
-    if model.apply_fn in _gives_logits or getattr(model.apply_fn, "gives_logits", False):
+    if model.apply_fn in _gives_logits or model.traits.gives_logits:
         return
     outputs = model(batch.clips if spread_of(batch.clips) else batch.clips[:1], jax.random.key(0))
     if isinstance(outputs, jax.core.Tracer):

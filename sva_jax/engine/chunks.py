@@ -1,6 +1,7 @@
 """Bounded memory: how many clips and trial attacks run at once, and the loop that runs them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from math import ceil, prod
 from typing import Any, NamedTuple
@@ -49,6 +50,14 @@ def map_in_chunks(
     Unlike `lax.map`, it compiles no second copy for a shorter last chunk. With `count`, chunks past
     the first `count` items are skipped, and their results are zeros.
     """
+    if chunk_size > 1:
+        # What vmap refuses, such as a callback without a `vmap_method`, can still take turns.
+        with suppress(NotImplementedError):
+            return _map(function, items, chunk_size, count)
+    return _map(function, items, 1, count)
+
+
+def _map(function: Callable[[Any], Any], items: Any, chunk_size: int, count: Array | None) -> Any:
     length = len(jax.tree.leaves(items)[0])
     chunks = ceil(length / chunk_size)
     size = ceil(length / chunks)

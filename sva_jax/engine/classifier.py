@@ -1,6 +1,5 @@
-"""The model under attack."""
+"""The model under attack. Called, it is the judge: the model as it is deployed."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
@@ -11,9 +10,10 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
+from sva_jax import rewrite
 from sva_jax.core.classes import as_class_names
 from sva_jax.core.pixels import as_clips, at_least_float32, to_unit_range
-from sva_jax.core.shapes import Clip, Editor, Forward, Logits
+from sva_jax.core.shapes import Clip, Logits
 from sva_jax.core.spec import ClipSpec
 from sva_jax.engine.chunks import choose_chunks, map_in_chunks
 from sva_jax.engine.sharding import Spread, on_each_device, spread_of
@@ -29,27 +29,14 @@ class Traits(NamedTuple):
     gives_logits: bool = False  # whether there is no need to run it to rule out a softmax
     keeps_clips_apart: bool = False  # whether a batch may be judged in chunks
 
+    @classmethod
+    def of(cls, apply_fn: ApplyFn) -> "Traits":
+        traits = getattr(apply_fn, "traits", None)
+        return traits if isinstance(traits, Traits) else Traits()
 
-class Accelerated(ABC):
-    """An `apply_fn` that knows shortcuts. A function that wraps it is a plain one again."""
-
-    gives_logits: bool = False  # true if there is no need to run it to rule out a softmax
-
-    @abstractmethod
-    def __call__(self, params: Any, clips: Array) -> Array: ...
-
-    @property
-    def in_float32(self) -> "Accelerated":
-        """The same model without reduced precision, for verdicts."""
-        return self
-
-    @abstractmethod
-    def prepare(self, params: Any, like: Clip) -> Forward:
-        """Does now whatever depends on the weights alone, for clips shaped as `like`."""
-
-    def prepare_edits(self, params: Any, like: Clip, count: int) -> Editor | None:
-        """A cheap way to evaluate changes to `count` frames, if there is one."""
-        return None
+    def behind(self, put_behind: Callable[[ApplyFn], ApplyFn]) -> "Traits":
+        """The traits of `put_behind(apply_fn)`, which has a function of the clips before it."""
+        return self._replace(twin=self.twin and put_behind(self.twin))
 
 
 _STATIC = {"static": True}
@@ -62,14 +49,15 @@ class Classifier:
 
     Attributes:
         apply_fn: `apply_fn(params, clips)` maps float clips (B, T, H, W, C) in [0, 1] to logits
-            (B, K). Normalisation belongs inside it, and softmax does not.
+            (B, K). Normalisation belongs inside it, and softmax does not. It need not have a
+            gradient.
         params: The weights: any pytree of arrays.
         spec: How videos become this model's clips.
         class_names: One for each logit.
         random: Whether the model is random. If so it is called as `apply_fn(params, clips, key)`.
     """
 
-    apply_fn: Callable[..., Array] = field(metadata=_STATIC)
+    apply_fn: ApplyFn = field(metadata=_STATIC)
     params: Any = field(repr=False)
     _: KW_ONLY
     spec: ClipSpec | None = field(metadata=_STATIC, default=None)
@@ -81,34 +69,22 @@ class Classifier:
             object.__setattr__(self, "class_names", as_class_names(self.class_names))
 
     def __call__(self, clips: ArrayLike, key: PRNGKeyArray | None = None) -> Float[Array, "B K"]:
-        """The logits of uint8 or float clips, at full float32 precision on every device."""
+        """The judge: the logits of uint8 or float clips, at full precision on every device."""
         if self.random and key is None:
             raise ValueError("This model is random, so it needs a key.")
         clips = as_clips(clips)
         return _judge(self, clips, key if self.random else None, spread_of(clips))
 
     @property
-    def exact_apply_fn(self) -> Callable[..., Array]:
-        return self.apply_fn.in_float32 if isinstance(self.apply_fn, Accelerated) else self.apply_fn
+    def traits(self) -> Traits:
+        return Traits.of(self.apply_fn)
 
-    def forward(self, clip: Clip, key: PRNGKeyArray) -> Logits:
-        """One float clip's logits, at the precision that attacks use."""
-        return self._apply(self.apply_fn, clip[None], key)[0]
+    def forward(self, clip: Clip, key: PRNGKeyArray | None = None) -> Logits:
+        """One float clip's logits, from `apply_fn` as it is written."""
+        return self._apply(clip[None], key)[0]
 
-    def prepare(self, like: Clip) -> Forward:
-        """`forward`, made cheaper for many calls at the cost of one. Call it outside loops."""
-        if isinstance(self.apply_fn, Accelerated):
-            return self.apply_fn.prepare(self.params, like)
-        return self.forward
-
-    def prepare_edits(self, like: Clip, count: int) -> Editor | None:
-        """As `Accelerated.prepare_edits`. Call this outside loops."""
-        if isinstance(self.apply_fn, Accelerated):
-            return self.apply_fn.prepare_edits(self.params, like, count)
-        return None
-
-    def _apply(self, apply_fn: Callable[..., Array], clips: Array, key: Array | None) -> Array:
-        logits = apply_fn(self.params, clips, *([key] if self.random else []))
+    def _apply(self, clips: Array, key: PRNGKeyArray | None) -> Array:
+        logits = self.apply_fn(self.params, clips, *([key] if self.random else []))
         shape = getattr(logits, "shape", type(logits).__name__)
         if not isinstance(shape, tuple) or len(shape) != 2 or shape[0] != len(clips):
             raise ValueError(
@@ -127,14 +103,16 @@ def _judge(model: Classifier, clips: Array, key: Array | None, spread: Spread | 
     def logits(shared: tuple[Classifier, Array | None], clips: Array) -> Array:
         model, key = shared
 
+        apply = model._apply if model.traits.plain else rewrite.fast(model._apply)
+
         def on_batch(clips: Array) -> Array:
             with jax.default_matmul_precision("highest"):
-                return model._apply(model.exact_apply_fn, to_unit_range(clips), key)
+                return apply(to_unit_range(clips), key)
 
         at_once = choose_chunks(clips.shape, None).clips
-        if len(clips) <= at_once or not isinstance(model.apply_fn, Accelerated):
+        if len(clips) == 1 or not model.traits.keeps_clips_apart:
             return on_batch(clips)
-        # Our networks keep clips apart, and run faster where chunks reuse one piece of memory.
+        # Faster than one large batch, because the chunks reuse one piece of memory.
         return map_in_chunks(lambda clip: on_batch(clip[None])[0], clips, at_once)
 
     return on_each_device(logits, spread, (model, key), clips)

@@ -5,7 +5,7 @@ import numpy as np
 
 from sva_jax.core.pixels import LEVELS
 from sva_jax.engine.api import mog_scores
-from sva_jax.engine.classifier import Accelerated, Classifier
+from sva_jax.engine.classifier import Classifier
 from sva_jax.runs.programs import call_kept
 
 _ROUNDING = 1e-4
@@ -14,7 +14,7 @@ _ROUNDING = 1e-4
 def check_model(title: str, model: Classifier, clip: np.ndarray) -> None:
     """Raises on softmax output, unannounced randomness, coupled clips or no gradient."""
     key = jax.random.key(0)
-    is_ours = isinstance(model.apply_fn, Accelerated) and model.apply_fn.gives_logits
+    is_ours = model.traits.gives_logits
     try:
         if not is_ours:
             _check_logits(model, clip, key)

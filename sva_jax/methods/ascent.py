@@ -5,12 +5,10 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array, lax
-from jaxtyping import PRNGKeyArray
+from jax import Array
 
-from sva_jax.core.problem import Pass, Region
+from sva_jax.core.problem import Pass, Problem, Region
 from sva_jax.core.shapes import Frames, Pixels
-from sva_jax.core.usage import Usage
 
 TreeT = TypeVar("TreeT")
 
@@ -22,22 +20,34 @@ _RULE = optax.chain(
 )
 
 
-class Iterate(NamedTuple):
-    """Finished pixels that the model has seen, and how they fared."""
+class Standing(NamedTuple):
+    """How some pixels fared in a pass. It guides a search; only the judge calls them a success."""
 
-    frames: Frames
-    pixels: Pixels
     loss: Array
     margin: Array
 
-    @property
-    def fools(self) -> Array:
-        return self.margin > 0
+    @classmethod
+    def of(cls, problem: Problem, here: Pass) -> "Standing":
+        measures = problem.goal.own_loss, problem.goal.margin
+        return cls(*(measure(here.logits).astype(problem.clip.dtype) for measure in measures))
 
-    def or_better(self, other: "Iterate") -> "Iterate":
-        """One that fools the model beats one that does not. Otherwise the higher loss wins."""
-        is_better = jnp.where(other.fools == self.fools, other.loss > self.loss, other.fools)
-        return choose(is_better, other, self)
+    def beats(self, other: "Standing", bar: Array | float = 0.0) -> Array:
+        """A margin past the bar beats one short of it. Otherwise the higher loss wins."""
+        is_past = self.margin > bar
+        return jnp.where(is_past == (other.margin > bar), self.loss > other.loss, is_past)
+
+
+class Iterate(NamedTuple):
+    """Finished pixels that the model has seen."""
+
+    frames: Frames
+    pixels: Pixels
+    standing: Standing
+
+    @classmethod
+    def clean(cls, region: Region) -> "Iterate":
+        standing = Standing.of(region.problem, region.clean_pass())
+        return cls(region.frames, region.finish(region.clean), standing)
 
 
 class Ascent(NamedTuple):
@@ -45,46 +55,19 @@ class Ascent(NamedTuple):
 
     position: Pixels  # unrounded, so that steps of less than a level add up
     rule_state: Any
-    best: Iterate
 
     @classmethod
     def start(cls, region: Region) -> "Ascent":
-        clean = region.clean
-        unseen = jnp.array(-jnp.inf, clean.dtype)
-        return cls(clean, _RULE.init(clean), Iterate(region.frames, clean, unseen, unseen))
+        return cls(region.clean, _RULE.init(region.clean))
 
     def step(self, region: Region, here: Pass) -> "Ascent":
         """Moves on from `position`, given the pass at its finished pixels."""
-        goal = region.problem.goal
-        loss, margin = (measure(here.logits) for measure in (goal.own_loss, goal.margin))
-        seen = Iterate(region.frames, region.finish(self.position), loss, margin)
         # Scaled frame by frame, so that each gradient has the same say in the momentum.
         size = jnp.abs(here.gradient).mean(axis=(1, 2, 3), keepdims=True)
         gradient = here.gradient / jnp.where(size > 0, size, 1)
         step, rule_state = _RULE.update(gradient, self.rule_state, value=-here.loss)
-        moved = Ascent(
-            region.project(self.position + region.eps * step),  # type: ignore[operator]
-            rule_state,
-            self.best.or_better(seen),
-        )
+        moved = Ascent(region.project(self.position + region.eps * step), rule_state)  # type: ignore[operator]
         return jax.tree.map(lambda new, old: new.astype(old.dtype), moved, self)
-
-    def run(
-        self, region: Region, passes: Array | int, key: PRNGKeyArray, enough: float = jnp.inf
-    ) -> tuple["Ascent", Usage]:
-        """Spends up to `passes` gradients, but stops once the margin is `enough`."""
-
-        def goes_on(state: tuple[Ascent, Usage]) -> Array:
-            ascent, usage = state
-            return (usage.gradient < passes) & ~(ascent.best.margin >= enough)
-
-        def advance(state: tuple[Ascent, Usage]) -> tuple[Ascent, Usage]:
-            ascent, usage = state
-            pixels = region.finish(ascent.position)
-            here = region.differentiate(pixels, jax.random.fold_in(key, usage.gradient))
-            return ascent.step(region, here), usage + here.usage
-
-        return lax.while_loop(goes_on, advance, (self, Usage().total()))
 
 
 def choose(condition: Array | bool, if_true: TreeT, if_false: TreeT) -> TreeT:

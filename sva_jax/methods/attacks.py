@@ -13,7 +13,7 @@ from sva_jax.core.parts import Part
 from sva_jax.core.problem import Region
 from sva_jax.core.shapes import Pixels
 from sva_jax.core.usage import Usage
-from sva_jax.methods.ascent import Ascent
+from sva_jax.methods.ascent import Ascent, Iterate, Standing, choose
 
 _LEAST_REACH = 0.25  # one step of the default size
 # Steps under 16/255 were likely meant in pixel values, so they get less benefit of the doubt.
@@ -96,6 +96,14 @@ class APGD(Attack):
         check_steps(self, self.steps)
 
     def __call__(self, region: Region, key: PRNGKeyArray) -> tuple[Pixels, Usage]:
-        first_step = Ascent.start(region).step(region, region.clean_pass())
-        ascent, usage = first_step.run(region, self.steps, key)
-        return ascent.best.pixels, usage
+        def step(index: int, state: tuple[Ascent, Iterate, Usage]) -> tuple[Ascent, Iterate, Usage]:
+            ascent, best, usage = state
+            pixels = region.finish(ascent.position)
+            here = region.differentiate(pixels, jax.random.fold_in(key, index))
+            seen = Iterate(region.frames, pixels, Standing.of(region.problem, here))
+            best = choose(seen.standing.beats(best.standing), seen, best)
+            return ascent.step(region, here), best, usage + here.usage
+
+        first = Ascent.start(region).step(region, region.clean_pass())
+        _, best, usage = lax.fori_loop(0, self.steps, step, (first, Iterate.clean(region), Usage()))
+        return best.pixels, usage

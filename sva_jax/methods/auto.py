@@ -4,47 +4,65 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import PRNGKeyArray
 
 from sva_jax.core.goal import NO_RIVAL
-from sva_jax.core.problem import Problem, Region
-from sva_jax.core.shapes import Pixels
-from sva_jax.core.usage import Usage
-from sva_jax.methods.ascent import Ascent, Iterate, choose
-from sva_jax.methods.method import Strategy
+from sva_jax.core.problem import Pass, Problem
+from sva_jax.core.shapes import Frames, Pixels
+from sva_jax.core.verdict import Verdict
+from sva_jax.methods.ascent import Ascent, Iterate, Standing, choose
 from sva_jax.methods.scores import gradient_magnitudes
 from sva_jax.methods.searches import Choice
+from sva_jax.methods.stepper import Query, Stepper
 
 # With the default effort: how many spare frames and runner-up classes get a trial.
 _DEFAULT_EFFORT, _SPARE_FRAMES, _RIVALS = 40, 6, 6
 _CONTINUE, _TRY_FRAME, _TRY_RIVAL = range(3)
 
 
-class _Turn(NamedTuple):
-    """A row of the schedule or, as arrays, its columns."""
+class _Schedule(NamedTuple):
+    """Columns, with a row for each turn."""
 
-    action: Array | int
-    passes: Array | int
-    rank: Array | int = 0  # of the frame, from the weakest chosen one on, or of the wrong class
+    action: Array
+    passes: Array
+    rank: Array  # of the frame, from the weakest chosen one on, or of the wrong class
 
 
-class _Leader(NamedTuple):
+class _Contender(NamedTuple):
+    frames: Frames
+    rival: Array | int
     ascent: Ascent
-    rival: Array
-    promise: Array  # its margin at the end of its trial
+
+
+class _Turn(NamedTuple):
+    number: Array  # its row in the schedule
+    passes_left: Array
+    contender: _Contender
+    standing: Standing  # the best within this turn
+
+
+class AutoState(NamedTuple):
+    num_frames: Array  # how many may change
+    ranked_frames: Frames
+    ranked_rivals: Array
+    passes_left: Array
+    turn: _Turn
+    leader: _Contender  # of the turns that are over
+    promise: Array  # the leader's margin at the end of its trial
+    best: Iterate
+    bar: Array  # the margin in our passes that the judge would call zero
 
 
 @dataclass(frozen=True)
-class Auto(Strategy):
+class Auto(Stepper[AutoState]):
     """Chooses frames and attacks them, within a budget.
 
     Attributes:
         effort: The most gradient passes to spend on a clip.
-        margin: Stop once the clip is fooled by this many logits. That is right only for top-1
+        margin: Stop once the judge is fooled by this many logits. That is right only for top-1
             accuracy: with None, and on a random model, the whole effort is spent.
     """
 
@@ -60,76 +78,113 @@ class Auto(Strategy):
     def without_early_stop(self) -> "Auto":
         return replace(self, margin=None)
 
-    def region_sizes(self, count: int) -> set[int]:
-        return {count}
+    def init(self, problem: Problem, count: int, key: PRNGKeyArray) -> AutoState:
+        return self.start(problem, count, width=count)
 
-    def __call__(self, problem: Problem, count: int, key: PRNGKeyArray) -> tuple[Choice, Pixels]:
-        best, usage = self.attack(problem, count, count, key)
-        return Choice(best.frames, gradient_magnitudes(problem), usage), best.pixels
-
-    def attack(
-        self, problem: Problem, count: Array | int, width: int, key: PRNGKeyArray
-    ) -> tuple[Iterate, Usage]:
-        """The best attack found on `count` frames, which may be traced, padded to `width`."""
+    def start(self, problem: Problem, count: Array | int, width: int) -> AutoState:
+        """On MoG's best `count` frames, which may be traced, padded to `width`."""
         ranked_frames = jnp.argsort(-gradient_magnitudes(problem))
-        rivals = problem.goal.rivals(problem.clean_pass().logits)
-        turns = self._schedule(len(rivals), problem.length - 1)
-        schedule = _Turn(*map(jnp.asarray, np.array(turns).T))
-        enough = jnp.inf if self.margin is None or problem.is_random else self.margin
-        budget = jnp.where(problem.eps > 0, self.effort - 1, 0)  # the clean pass is the first
-        region_of = problem.regions(width)
+        rivals = problem.goal.rivals(problem.clean_pass().logits)[:_RIVALS]
+        region = problem.region(jnp.where(jnp.arange(width) < count, ranked_frames[:width], -1))
+        ascent = Ascent.start(region).step(region, region.clean_pass())
+        first, clean = _Contender(region.frames, jnp.int32(NO_RIVAL), ascent), Iterate.clean(region)
+        can_change = (problem.eps > 0) & (count > 0)
+        return AutoState(
+            jnp.int32(count),
+            ranked_frames,
+            rivals,
+            passes_left=jnp.int32(can_change * (self.effort - 1)),  # the clean pass was the first
+            turn=_Turn(
+                jnp.int32(0), self._schedule(problem, rivals).passes[0], first, clean.standing
+            ),
+            leader=first,
+            promise=jnp.full_like(problem.eps, -jnp.inf),
+            best=clean,
+            bar=jnp.zeros_like(problem.eps),
+        )
 
-        def challenge(turn: _Turn, leader: _Leader) -> tuple[Region, Ascent, Array]:
-            """The leader's region, ascent and rival, or a fresh ascent with one thing changed."""
-            frames, rival = leader.ascent.best.frames, leader.rival
-            swapped = frames.at[count - 1].set(ranked_frames[count - 1 + turn.rank])
-            frames = jnp.where(turn.action == _TRY_FRAME, swapped, frames)
-            if len(rivals):
-                rival = jnp.where(turn.action == _TRY_RIVAL, rivals[turn.rank], rival)
-            region = region_of(frames).against(rival)
-            fresh = Ascent.start(region)
-            fresh = choose(
-                turn.action == _TRY_FRAME, fresh.step(region, region.clean_pass()), fresh
-            )
-            return region, choose(turn.action == _CONTINUE, leader.ascent, fresh), rival
+    def ask(self, problem: Problem, state: AutoState) -> Query:
+        frames, rival, ascent = state.turn.contender
+        return Query(frames, problem.region(frames).finish(ascent.position), rival)
 
-        def take_turn(state: tuple[Array, _Leader, Iterate, Usage]) -> tuple:
-            index, leader, best, usage = state
-            turn = jax.tree.map(lambda column: column[index], schedule)
-            is_trial = turn.action != _CONTINUE
-            lacks_frame = (turn.action == _TRY_FRAME) & (count + turn.rank > problem.length)
-            is_skipped = is_trial & (index > 0) & (best.fools | lacks_frame)
-            passes = jnp.where(is_skipped, 0, jnp.minimum(turn.passes, budget - usage.gradient))
-            region, ascent, rival = challenge(turn, leader)
-            ascent, spent = ascent.run(region, passes, jax.random.fold_in(key, index), enough)
-            promise = jnp.where(is_trial, ascent.best.margin, leader.promise)
-            leads = ~is_trial | ((promise > leader.promise) & ~is_skipped)
-            leader = choose(leads, _Leader(ascent, rival, promise), leader)
-            best = choose(is_skipped, best, best.or_better(ascent.best))
-            return index + 1, leader, best, usage + spent
+    def step(self, problem: Problem, state: AutoState, here: Pass) -> AutoState:
+        (frames, pixels, rival), standing = self.ask(problem, state), Standing.of(problem, here)
+        is_best = standing.beats(state.best.standing, state.bar)
+        is_best |= self._is_enough(problem, standing.margin - state.bar)
+        best = choose(is_best, Iterate(frames, pixels, standing), state.best)
 
-        def goes_on(state: tuple[Array, _Leader, Iterate, Usage]) -> Array:
-            index, leader, best, _ = state
-            margin = jnp.maximum(best.margin, leader.ascent.best.margin)
-            return (index < len(turns)) & ~(margin >= enough)
+        turn = state.turn
+        ascent = turn.contender.ascent.step(problem.region(frames), here)
+        standing = choose(standing.beats(turn.standing, state.bar), standing, turn.standing)
+        turn = _Turn(turn.number, turn.passes_left - 1, _Contender(frames, rival, ascent), standing)
+        state = state._replace(passes_left=state.passes_left - 1, turn=turn, best=best)
+        return lax.cond(
+            turn.passes_left > 0, lambda: state, lambda: self._next_turn(problem, state)
+        )
 
-        region = region_of(jnp.where(jnp.arange(width) < count, ranked_frames[:width], -1))
-        unmoved = Ascent.start(region)
-        leader = _Leader(unmoved, jnp.int32(NO_RIVAL), unmoved.best.margin)
-        start = jnp.int32(0), leader, unmoved.best, Usage().total()
-        return lax.while_loop(goes_on, take_turn, start)[2:]
+    def done(self, problem: Problem, state: AutoState) -> Array:
+        margin = state.best.standing.margin - state.bar
+        return (state.passes_left == 0) | self._is_enough(problem, margin)
 
-    def _schedule(self, rivals: int, spare_frames: int) -> list[_Turn]:
+    def finish(self, problem: Problem, state: AutoState) -> tuple[Choice, Pixels]:
+        return Choice(state.best.frames, gradient_magnitudes(problem)), state.best.pixels
+
+    def resume(
+        self, problem: Problem, state: AutoState, verdict: Verdict
+    ) -> tuple[AutoState, Array]:
+        """Moves the bar by as much as our passes flattered the answer."""
+        margin = problem.goal.margin(verdict.logits).astype(state.bar.dtype)
+        margin = jnp.where(verdict.success, margin, jnp.minimum(margin, 0))
+        state = state._replace(bar=state.best.standing.margin - margin)
+        return state, ~self.done(problem, state)
+
+    def _is_enough(self, problem: Problem, margin: Array) -> Array:
+        never_stops = self.margin is None or problem.is_random
+        return jnp.array(False) if never_stops else margin >= self.margin  # type: ignore[operator]
+
+    def _next_turn(self, problem: Problem, state: AutoState) -> AutoState:
+        """A trial that ends with the best margin takes the lead. Once one fools, trials stop."""
+        (actions, passes, ranks), ended = self._schedule(problem, state.ranked_rivals), state.turn
+        is_trial = actions != _CONTINUE
+        wins = is_trial[ended.number] & (ended.standing.margin > state.promise)
+        promise = jnp.where(wins, ended.standing.margin, state.promise)
+        leader = choose(wins | ~is_trial[ended.number], ended.contender, state.leader)
+
+        lacks_frame = (actions == _TRY_FRAME) & (state.num_frames + ranks > problem.length)
+        is_skipped = is_trial & ((state.best.standing.margin > state.bar) | lacks_frame)
+        number = jnp.int32(jnp.argmax(~is_skipped & (jnp.arange(len(actions)) > ended.number)))
+        challenger = _challenger(problem, state, leader, actions[number], ranks[number])
+        contender = choose(is_trial[number], challenger, leader)
+        turn = _Turn(number, passes[number], contender, Standing.of(problem, problem.clean_pass()))
+        return state._replace(turn=turn, leader=leader, promise=promise)
+
+    def _schedule(self, problem: Problem, ranked_rivals: Array) -> _Schedule:
         """A fifth of the effort for MoG's frames, nearly half for trials, then their winner."""
         scale = self.effort / _DEFAULT_EFFORT
         trial = max(2, int(2 * scale))
-        rivals = min(rivals, _RIVALS, int(_RIVALS * scale))
-        spare_frames = min(spare_frames, _SPARE_FRAMES, int(_SPARE_FRAMES * scale))
+        rivals = min(len(ranked_rivals), int(_RIVALS * scale))
+        spare_frames = min(problem.length - 1, _SPARE_FRAMES, int(_SPARE_FRAMES * scale))
         # A frame's trial gets its first gradient from the clean pass.
-        return [
-            _Turn(_TRY_FRAME, trial - 1),
-            _Turn(_CONTINUE, max(0, self.effort // 5 - trial)),
-            *(_Turn(_TRY_FRAME, trial - 1, rank + 1) for rank in range(spare_frames)),
-            *(_Turn(_TRY_RIVAL, trial, rank) for rank in range(rivals)),
-            _Turn(_CONTINUE, self.effort),
+        turns = [
+            (_TRY_FRAME, trial - 1, 0),
+            (_CONTINUE, self.effort // 5 - trial, 0),
+            *((_TRY_FRAME, trial - 1, rank + 1) for rank in range(spare_frames)),
+            *((_TRY_RIVAL, trial, rank) for rank in range(rivals)),
+            (_CONTINUE, self.effort, 0),
         ]
+        rows = np.array([turn for turn in turns if turn[1] > 0], np.int32)
+        return _Schedule(*map(jnp.asarray, rows.T))
+
+
+def _challenger(
+    problem: Problem, state: AutoState, leader: _Contender, action: Array, rank: Array
+) -> _Contender:
+    """A fresh ascent, on the leader's frames and rival with one of them changed."""
+    frames, rival, weakest = leader.frames, leader.rival, state.num_frames - 1
+    swapped = frames.at[weakest].set(state.ranked_frames[weakest + rank])
+    region = problem.region(jnp.where(action == _TRY_FRAME, swapped, frames))
+    if len(state.ranked_rivals):
+        rival = jnp.where(action == _TRY_RIVAL, state.ranked_rivals[rank], rival)
+    ascent = Ascent.start(region)
+    ascent = choose(action == _TRY_FRAME, ascent.step(region, region.clean_pass()), ascent)
+    return _Contender(region.frames, rival, ascent)

@@ -8,25 +8,23 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PRNGKeyArray
 
-from sva_jax.core.problem import Problem
+from sva_jax.core.problem import Pass, Problem
 from sva_jax.core.shapes import Pixels
-from sva_jax.core.usage import Usage
-from sva_jax.methods.ascent import Iterate, choose
-from sva_jax.methods.auto import Auto
-from sva_jax.methods.method import Strategy
-from sva_jax.methods.scores import gradient_magnitudes
+from sva_jax.core.verdict import Verdict, decide
+from sva_jax.methods.ascent import choose
+from sva_jax.methods.auto import Auto, AutoState
 from sva_jax.methods.searches import Choice
+from sva_jax.methods.stepper import Query, Stepper
 
 
-class _Bracket(NamedTuple):
-    failed: Array  # the largest N that did not fool the model
+class Bracket(NamedTuple):
+    failed: Array  # the largest N that did not fool the judge, or -1
     fooled: Array  # the smallest that did, or one past the limit
-    proof: Iterate  # of that one or, while there is none, the last failure
-    usage: Usage
+    attempt: AutoState  # at some N between them
 
 
 @dataclass(frozen=True)
-class Fewest(Strategy):
+class Fewest(Stepper[Bracket]):
     """Takes N as a limit, and uses as few of those frames as `method` needs."""
 
     method: Auto = Auto()  # noqa: RUF009
@@ -38,29 +36,45 @@ class Fewest(Strategy):
     def without_early_stop(self) -> "Fewest":
         return Fewest(self.method.without_early_stop())
 
-    def __call__(self, problem: Problem, count: int, key: PRNGKeyArray) -> tuple[Choice, Pixels]:
-        def narrow(bracket: _Bracket, tried: Array, found: Iterate, usage: Usage) -> _Bracket:
-            failed = jnp.where(found.fools, bracket.failed, tried)
-            fooled = jnp.where(found.fools, tried, bracket.fooled)
-            proof = choose(found.fools | ~bracket.proof.fools, found, bracket.proof)
-            return _Bracket(failed, fooled, proof, bracket.usage + usage)
-
-        def try_next(bracket: _Bracket) -> _Bracket:
-            doubled = jnp.minimum(2 * bracket.failed, count)
-            tried = jnp.where(bracket.proof.fools, (bracket.failed + bracket.fooled) // 2, doubled)
-            own_key = jax.random.fold_in(key, tried)
-            return narrow(bracket, tried, *self.method.attack(problem, tried, count, own_key))
-
+    def init(self, problem: Problem, count: int, key: PRNGKeyArray) -> Bracket:
+        seems_wrong = problem.goal.margin(problem.clean_pass().logits) > 0
         # One frame is often enough, and a region of one frame has cheaper passes.
-        single, usage = self.method.attack(problem, 1, 1, key)
-        single = single._replace(
-            frames=jnp.pad(single.frames, (0, count - 1), constant_values=-1),
-            pixels=jnp.pad(single.pixels, [(0, count - 1), (0, 0), (0, 0), (0, 0)]),
-        )
-        widest = _Bracket(jnp.int32(0), jnp.int32(count + 1), single, Usage().total())
-        end = narrow(widest, jnp.int32(1), single, usage)
-        if count > 1:
-            end = lax.while_loop(lambda b: b.failed + 1 < b.fooled, try_next, end)
-        needs_none = problem.goal.is_met(problem.clean_pass().logits)
-        frames = jnp.where(needs_none, -1, end.proof.frames)
-        return Choice(frames, gradient_magnitudes(problem), end.usage), end.proof.pixels
+        attempt = self.method.start(problem, jnp.where(seems_wrong, 0, 1), width=1)
+        return Bracket(jnp.int32(-1), jnp.int32(count + 1), attempt)
+
+    def widen(self, problem: Problem, count: int, state: Bracket) -> Bracket | None:
+        def overlay(wide: Array, narrow: Array) -> Array:
+            return lax.dynamic_update_slice(wide, narrow, (0,) * wide.ndim)
+
+        if count == 1:
+            return None
+        wide = self.method.start(problem, state.attempt.num_frames, width=count)
+        return state._replace(attempt=jax.tree.map(overlay, wide, state.attempt))
+
+    def ask(self, problem: Problem, state: Bracket) -> Query:
+        return self.method.ask(problem, state.attempt)
+
+    def step(self, problem: Problem, state: Bracket, here: Pass) -> Bracket:
+        return state._replace(attempt=self.method.step(problem, state.attempt, here))
+
+    def done(self, problem: Problem, state: Bracket) -> Array:
+        return self.method.done(problem, state.attempt)
+
+    def finish(self, problem: Problem, state: Bracket) -> tuple[Choice, Pixels]:
+        return self.method.finish(problem, state.attempt)
+
+    def resume(self, problem: Problem, state: Bracket, verdict: Verdict) -> tuple[Bracket, Array]:
+        """Lets the attempt go on if it will. If not, narrows the bracket and starts the next."""
+        attempt, tries_on = self.method.resume(problem, state.attempt, verdict)
+        tried, limit = attempt.num_frames, len(attempt.best.frames)
+        fooled = jnp.where(verdict.success, tried, state.fooled)
+        failed = jnp.where(tries_on | (fooled == tried), state.failed, tried)
+
+        # N = 0 is worth a verdict only for a clip that is wrong already.
+        goal, clean_logits = problem.goal, verdict.clean_logits
+        is_wrong = decide(clean_logits, clean_logits, goal.label, goal.target).success
+        too_few = jnp.where(is_wrong, failed, jnp.maximum(failed, 0))
+        count = jnp.where(fooled > limit, jnp.clip(2 * too_few, 1, limit), (too_few + fooled) // 2)
+        moves_on = ~tries_on & (too_few + 1 < fooled)
+        attempt = choose(moves_on, self.method.start(problem, count, width=limit), attempt)
+        return Bracket(failed, fooled, attempt), tries_on | moves_on

@@ -36,9 +36,6 @@ class L21(Strategy):
         if not 0 <= self.penalty < jnp.inf:
             raise ValueError(f"{self} needs a penalty of 0 or more.")
 
-    def region_sizes(self, count: int) -> set[int]:
-        return set()  # it changes all frames at once, so no shortcut is worth tracing
-
     def __call__(self, problem: Problem, count: int, key: PRNGKeyArray) -> tuple[Choice, Pixels]:
         region = problem.region(jnp.arange(problem.length))
         slopes = jnp.append(-jnp.sort(-_norms(problem.clean_pass().gradient)), 0)

@@ -28,10 +28,6 @@ class Strategy(Part):
         """The same without any early stop, for measures that a barely fooled clip understates."""
         return self
 
-    def region_sizes(self, count: int) -> set[int]:
-        """The numbers of frames for which it pays to prepare the model's shortcut."""
-        return {1, count}
-
 
 @dataclass(frozen=True)
 class Method(Strategy):
@@ -51,9 +47,6 @@ class Method(Strategy):
 
     def choose(self, problem: Problem, count: int, key: PRNGKeyArray) -> Choice:
         return self.search(problem, self.attack, count, search_key(key))
-
-    def region_sizes(self, count: int) -> set[int]:
-        return {1, count} if self.search.tries_frames else {count}
 
 
 # The stage functions derive the same keys, so that they compose to the whole method.

@@ -21,7 +21,6 @@ Scores = Float[Array, " T"]
 class Score(Part):
     # After each pick, does greedy search attack all chosen frames afresh, or only the new one?
     rebuilds: ClassVar[bool] = False
-    tries_frames: ClassVar[bool] = True  # whether it may evaluate regions of one frame
 
     @abstractmethod
     def __call__(
@@ -44,8 +43,6 @@ class Score(Part):
 @dataclass(frozen=True)
 class MoG(Score):
     """Magnitude of gradients: the L1 norm of the loss gradient within the frame."""
-
-    tries_frames: ClassVar[bool] = False
 
     def __call__(
         self, problem: Problem, attack: Attack, wanted: Bool[Array, " T"], key: PRNGKeyArray

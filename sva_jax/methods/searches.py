@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from operator import itemgetter
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -31,11 +31,6 @@ class Search(Part):
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
         """Chooses `count` distinct frames for `attack`."""
 
-    @property
-    def tries_frames(self) -> bool:
-        """Whether it may evaluate regions of one frame, whose shortcut takes seconds to trace."""
-        return True
-
 
 @dataclass(frozen=True)
 class _ScoredSearch(Search):
@@ -50,10 +45,6 @@ class SingleStepSearch(_ScoredSearch):
 
     @abstractmethod
     def pick(self, scores: Scores, count: int) -> Frames: ...
-
-    @property
-    def tries_frames(self) -> bool:
-        return self.score.tries_frames
 
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
         scores, usage = self.score.run(problem, attack, key)
@@ -79,75 +70,55 @@ class Section(SingleStepSearch):
         return jnp.where(inside, scores[None], -jnp.inf).argmax(axis=1)
 
 
+class Rounds(NamedTuple):
+    """A greedy search so far."""
+
+    clip: Clip  # the working clip
+    frames: Frames  # -1 where none is picked yet
+    clean_scores: Scores
+    usage: Usage  # all that the picks so far took
+    last_attack: Usage  # which only the next pick will need
+
+    @classmethod
+    def none(cls, problem: Problem, count: int) -> "Rounds":
+        no_scores, unspent = jnp.zeros(problem.length, problem.clip.dtype), Usage().total()
+        return cls(problem.clip, jnp.full(count, -1), no_scores, unspent, unspent)
+
+
 @dataclass(frozen=True)
 class Greedy(_ScoredSearch):
-    """N rounds. Each adds the best unused frame of a working clip, which it then attacks.
-
-    A round does not depend on N, so the first n picks are the search for n frames.
-    """
+    """N rounds. Each adds the best unused frame of a working clip, which it then attacks."""
 
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
-        return self.for_each_count(problem, attack, count, key)[-1]
+        add_frame = partial(self.add_frame, problem, attack, key)
+        end = lax.fori_loop(0, count, add_frame, Rounds.none(problem, count))
+        return Choice(end.frames, end.clean_scores, end.usage)
 
-    def for_each_count(
-        self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray
-    ) -> list[Choice]:
-        """The choices of 1, 2, ... `count` frames, from one search."""
+    def add_frame(
+        self, problem: Problem, attack: Attack, key: PRNGKeyArray, index: Array, so_far: Rounds
+    ) -> Rounds:
+        model_key, score_key, attack_key = jax.random.split(jax.random.fold_in(key, index), 3)
+        working, looking = problem.starting_from(so_far.clip, model_key, is_same=index == 0)
 
-        def attack_picks(working: Problem, frames: Frames, new: Array, key: Array) -> tuple:
-            region = problem.region(frames) if self.score.rebuilds else working.region(new[None])
-            pixels, usage = attack.run(region, key)
+        unused = ~frame_mask(so_far.frames, problem.length)
+        scores, scoring = self.score.run(working, attack, score_key, unused)
+        best = jnp.where(unused, scores, -jnp.inf).argmax().astype(so_far.frames.dtype)
+        frames = so_far.frames.at[index].set(best)
+
+        def attack_picks() -> tuple[Clip, Usage]:
+            region = problem.region(frames) if self.score.rebuilds else working.region(best[None])
+            pixels, usage = attack.run(region, attack_key)
             return region.insert(pixels), usage.total()
 
-        def add_frame(index: Array, state: _Rounds) -> _Rounds:
-            model_key, score_key, attack_key = jax.random.split(jax.random.fold_in(key, index), 3)
-            working = problem.starting_from(state.clip, model_key, is_same=index == 0)
-            unused = ~frame_mask(state.frames, problem.length)
-            scores, scoring = self.score.run(working, attack, score_key, unused)
-            new = jnp.where(unused, scores, -jnp.inf).argmax().astype(state.frames.dtype)
-            frames = state.frames.at[index].set(new)
-            clip, attacking = lax.cond(
-                index < count - 1,  # nothing scores the last round's working clip
-                lambda: attack_picks(working, frames, new, attack_key),
-                lambda: (state.clip, Usage().total()),
-            )
-            rounds = jnp.arange(count)
-            usage = state.usage + (scoring + working.shared.usage) * (rounds >= index)
-            usage += attacking * (rounds > index)
-            return _Rounds(clip, frames, jnp.where(index == 0, scores, state.clean_scores), usage)
-
-        no_scores, unspent = (
-            jnp.zeros(problem.length, problem.clip.dtype),
-            Usage() * jnp.arange(count),
-        )
-        end = lax.fori_loop(
-            0, count, add_frame, _Rounds(problem.clip, jnp.full(count, -1), no_scores, unspent)
-        )
-        return [
-            Choice(
-                end.frames[: last + 1], end.clean_scores, jax.tree.map(itemgetter(last), end.usage)
-            )
-            for last in range(count)
-        ]
-
-
-class _Rounds(NamedTuple):
-    clip: Clip  # the working clip
-    frames: Frames
-    clean_scores: Scores
-    usage: Usage  # for each round, all that its pick depends on
-
-
-class _Baseline(Search):
-    """Chooses without asking the model."""
-
-    @property
-    def tries_frames(self) -> bool:
-        return False
+        is_last = index == len(frames) - 1  # nothing will score its working clip
+        clip, attacking = lax.cond(is_last, lambda: (so_far.clip, Usage().total()), attack_picks)
+        clean_scores = jnp.where(index == 0, scores, so_far.clean_scores)
+        usage = so_far.usage + so_far.last_attack + looking + scoring.total()
+        return Rounds(clip, frames, clean_scores, usage, attacking)
 
 
 @dataclass(frozen=True)
-class Uniform(_Baseline):
+class Uniform(Search):
     """Frames floor(i T / N)."""
 
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
@@ -155,7 +126,7 @@ class Uniform(_Baseline):
 
 
 @dataclass(frozen=True)
-class Random(_Baseline):
+class Random(Search):
     """N distinct frames, uniformly."""
 
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:
@@ -163,7 +134,7 @@ class Random(_Baseline):
 
 
 @dataclass(frozen=True)
-class Dense(_Baseline):
+class Dense(Search):
     """All T frames, whatever N above 0."""
 
     def __call__(self, problem: Problem, attack: Attack, count: int, key: PRNGKeyArray) -> Choice:

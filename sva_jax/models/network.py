@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sva_jax.core.shapes import Clip, Editor, Forward
-from sva_jax.engine.classifier import Accelerated
+from sva_jax.engine.classifier import Traits
 from sva_jax.models import cone
 from sva_jax.models.hoisting import hoist
 from sva_jax.models.layers import kernel_calls
@@ -22,7 +22,7 @@ _MOST_EDITED_SHARE = 1 / 16
 
 
 @dataclass(frozen=True)
-class Network(Accelerated):
+class Network:
     """`Classifier(Network(module), variables)` prepares kernels once and uses the temporal cone.
 
     The module must touch its activations only through `sva_jax.models.layers`. If it has a `dtype`
@@ -31,14 +31,21 @@ class Network(Accelerated):
 
     module: nn.Module
     gives_logits: bool = False
+    is_twin: bool = False
 
     def __call__(self, params: Any, clips: cone.Activations) -> Array:
-        return self.module.apply(params, clips)  # type: ignore[return-value]
+        module = self.module.clone(dtype=jnp.float32) if self._has_twin else self.module
+        return module.apply(params, clips)  # type: ignore[return-value]
 
     @property
-    def in_float32(self) -> "Network":
+    def _has_twin(self) -> bool:
         is_reduced = jnp.dtype(getattr(self.module, "dtype", None) or "float32").itemsize < 4
-        return replace(self, module=self.module.clone(dtype=jnp.float32)) if is_reduced else self
+        return is_reduced and not self.is_twin
+
+    @property
+    def traits(self) -> Traits:
+        twin = replace(self, is_twin=True) if self._has_twin else None
+        return Traits(twin, plain=True, gives_logits=self.gives_logits, keeps_clips_apart=True)
 
     def prepare(self, params: Any, like: Clip) -> Forward:
         with _kernels_ahead():

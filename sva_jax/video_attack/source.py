@@ -7,15 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from sva_jax.core.goal import Goal
-from sva_jax.core.losses import log_odds
-from sva_jax.core.result import Result, Status
+from sva_jax.core.result import Result
+from sva_jax.core.verdict import decide
 from sva_jax.engine.classifier import Classifier
 from sva_jax.runs.programs import classify
 from sva_jax.video.resize import Taps
 from sva_jax.video.sampling import SampledClip
 from sva_jax.video_attack.attacked import AttackedVideo
-from sva_jax.video_attack.source_model import Sampling, SourceModel
+from sva_jax.video_attack.source_model import source_model
 
 _SIZE_STEP = 32  # windows are padded to multiples of this, so that fewer sizes need compiling
 
@@ -26,8 +25,8 @@ class Source:
     def __init__(self, model: Classifier, sampled: SampledClip) -> None:
         assert sampled.pictures is not None
         self._model, self._sampled, self._pictures = model, sampled, sampled.pictures
-        self._numbers, self._first_places, self._sources, repeats = np.unique(
-            sampled.source_frames, return_index=True, return_inverse=True, return_counts=True
+        self._numbers, self._first_places, self._sources = np.unique(
+            sampled.source_frames, return_index=True, return_inverse=True
         )
         first, *_ = pictures = [self._pictures[number] for number in self._numbers.tolist()]
         if any(picture.pixels.shape != first.pixels.shape for picture in pictures):
@@ -39,11 +38,7 @@ class Source:
         for frame, picture in zip(self.frames, pictures, strict=True):
             frame[self._unpadded] = picture.pixels[self._window]
 
-        turn = np.arange(repeats.max())
-        places = np.where(turn < repeats[:, None], self._first_places[:, None] + turn, -1)
-        params = model.params, Sampling(rows, columns, self._sources, places)  # type: ignore[arg-type]
-        apply_fn = SourceModel(model.apply_fn, model.random)
-        self.model = Classifier(apply_fn, params, random=model.random)
+        self.model = source_model(model, rows, columns, self._sources)
 
     @cached_property
     def clean_logits(self) -> np.ndarray:
@@ -58,15 +53,13 @@ class Source:
             changes[number] = self._pictures[number]._replace(pixels=pixels)
         clip = self._sampled.clip_after(changes)
         logits = classify(self._model, clip)
-        is_met = Goal(label, target, log_odds).is_met(logits)  # type: ignore[arg-type]
+        verdict = decide(self.clean_logits, logits, label, target, found.status)  # type: ignore[arg-type]
         as_clip: dict[str, Any] = {
             "frames": self._first_places[chosen],
             "mask": found.mask[self._sources],
             "scores": found.scores[self._sources],
             "adversarial": clip,
-            "clean_logits": self.clean_logits,
-            "logits": logits,
-            "success": is_met & (found.status != Status.INVALID_INPUT),
+            **verdict._asdict(),
         }
         result = jax.device_get(dataclasses.replace(found, **as_clip))
         return AttackedVideo(result, self._sampled, changes)

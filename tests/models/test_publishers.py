@@ -50,7 +50,7 @@ def test_every_build_takes_the_authors_clips_and_has_a_cone(name):
     assert model.spec.shape == (32, 112, 112, 3)
 
     def edited_logits(model, clip):
-        return model.prepare_edits(clip, 1)(clip)(np.array([5]), clip[:1])
+        return model.apply_fn.prepare_edits(model.params, clip, 1)(clip)(np.array([5]), clip[:1])
 
     clip = jax.ShapeDtypeStruct(model.spec.shape, np.float32)
     assert jax.eval_shape(edited_logits, model, clip).shape == (len(model.class_names),)

@@ -241,16 +241,15 @@ def test_a_batch_judged_in_chunks_gives_each_clips_own_logits(demo_model):
     assert relative_error(demo_model(clips), alone) < 1e-5
 
 
-def test_the_cone_skips_work_and_a_wrapper_drops_it(demo_model):
+def test_the_cone_skips_work(demo_model):
     clip = jnp.zeros((64, 48, 48, 3))
 
     def temporary_bytes(function, *inputs):
         return jax.jit(function).lower(*inputs).compile().memory_analysis().temp_size_in_bytes
 
-    edited = demo_model.prepare_edits(clip, 1)(clip)
-    whole = temporary_bytes(demo_model.prepare(clip), clip, KEY)
+    edited = demo_model.apply_fn.prepare_edits(demo_model.params, clip, 1)(clip)
+    whole = temporary_bytes(demo_model.apply_fn.prepare(demo_model.params, clip), clip, KEY)
     assert temporary_bytes(edited, jnp.array([5]), clip[:1]) < 0.6 * whole
-    assert toys.wrapped(demo_model).prepare_edits(clip, 1) is None
 
 
 def test_a_chosen_frame_without_a_gradient_is_told_from_a_blind_model():
@@ -275,7 +274,7 @@ def test_weight_gradients_are_right_after_preparation(demo_model):
     @jax.jit
     @jax.grad
     def gradient(model):
-        return model.prepare(clip)(clip, KEY)[0]
+        return model.apply_fn.prepare(model.params, clip)(clip, KEY)[0]
 
     fast, plain = gradient(demo_model), gradient(sva.load_model("demo", plain=True))
     assert max(map(relative_error, jax.tree.leaves(fast), jax.tree.leaves(plain))) < 1e-4

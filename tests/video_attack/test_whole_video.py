@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sva_jax as sva
+from sva_jax.rewrite import editable
 from sva_jax.video import decoding
 from sva_jax.video.clips import sample_clips
 from sva_jax.video.sampling import Footage
@@ -39,7 +40,8 @@ def test_the_source_model_sees_what_read_clip_gives(length, height, width, antia
     spec = dataclasses.replace(SPEC, antialias=antialias)
     sampled = Footage.of(noise(length, height, width)).sample(spec, keep_pictures=True)
     source = Source(MODEL, sampled)
-    seen = 255 * source.model.params[1].clip(source.frames / np.float32(255))
+    front = dataclasses.replace(source.model.apply_fn, inner=lambda params, clips: clips[0])
+    seen = 255 * front(source.model.params, source.frames[None] / np.float32(255))
     assert len(source.frames) == len(set(sampled.source_frames))
     assert np.abs(seen - sampled.clip).max() < 1.001  # an exact half may round either way
     assert np.mean(np.abs(seen - sampled.clip) > 0.01) < 0.25
@@ -88,17 +90,16 @@ def test_a_saved_video_keeps_its_timing_and_gives_the_reported_logits(
     assert np.array_equal(model(again.clip[None])[0], attacked.result.logits)
 
 
-def test_editing_a_frame_that_is_sampled_twice_keeps_the_cone_exact(demo_model):
+def test_editing_a_frame_that_is_sampled_twice_keeps_the_cone_exact():
     frames = toys.motion_clips(sva.ClipSpec(num_frames=20, resize=20, crop=20), 1)[0][0]
     spec = sva.ClipSpec(num_frames=32, resize=8, crop=8)
-    source = Source(demo_model, Footage.of(frames).sample(spec, keep_pictures=True))
-    assert demo_model.prepare_edits(np.zeros(spec.shape, "f"), 2)
+    source = Source(toys.convolutional(), Footage.of(frames).sample(spec, keep_pictures=True))
     clean, new = source.frames / np.float32(255), noise(1, 32, 32) / np.float32(255)
 
     @jax.jit
     def both(model, clean):
-        edited = model.prepare_edits(clean, 1)(clean)(np.array([7]), new)
-        return edited, model.forward(clean.at[7].set(new[0]), KEY)
+        edited = editable(model.forward, clean, 1)(clean)(np.array([7]), new)
+        return edited, model.forward(clean.at[7].set(new[0]))
 
     assert toys.relative_error(*both(source.model, clean)) < 1e-4
 

@@ -1,0 +1,139 @@
+"""Binds a model for one call: to what the attack climbs, and to the judge."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import PRNGKeyArray
+
+from sva_jax import rewrite
+from sva_jax.core.goal import Goal
+from sva_jax.core.pixels import to_unit_range
+from sva_jax.core.problem import Climbed, NoGradientError, Pass, TakePass
+from sva_jax.core.shapes import Editor, Logits
+from sva_jax.core.usage import Usage
+from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.rehearsal import Needs, PassNeeds, rehearse
+
+
+class Bound(NamedTuple):
+    """All that the engine has of a model."""
+
+    climbed: Climbed
+    take_clean_pass: TakePass
+    judge: Callable[[Array, PRNGKeyArray], Logits]  # of one clip, in the input's dtype
+    logits_like: jax.ShapeDtypeStruct
+    needs: Needs | None = None  # None during the rehearsal
+    clean_pass_can_judge: bool = False  # on a CPU, whose default precision is full
+
+
+def bind(
+    model: Classifier, clip: Array, key: PRNGKeyArray, work: Callable[[Bound], object]
+) -> Bound:
+    """Prepares what `work` will need, for clips and keys like these. Call it outside loops."""
+
+    def judge(clip: Array, key: PRNGKeyArray) -> Logits:
+        return model(clip[None], key)[0]
+
+    def work_on_stand_in(climbed: Climbed, take_clean_pass: TakePass) -> object:
+        def stand_in_judge(clip: Array, key: PRNGKeyArray) -> Logits:
+            return jnp.full(logits_like.shape, clip.sum(), logits_like.dtype)
+
+        return work(Bound(climbed, take_clean_pass, stand_in_judge, logits_like))
+
+    logits_like = jax.eval_shape(judge, clip, key)
+    needs = rehearse(work_on_stand_in, len(clip), logits_like)
+    is_exact = jax.config.jax_default_matmul_precision in (None, "float32", "highest")  # type: ignore[attr-defined]
+    is_the_judge = is_exact and not model.random and model.traits.twin is None
+    return Bound(
+        _climbed(model, to_unit_range(clip), key, needs, logits_like),
+        partial(_shared_pass, needs.clean, logits_like),
+        judge,
+        logits_like,
+        needs,
+        clean_pass_can_judge=is_the_judge and any(needs.clean),
+    )
+
+
+def _climbed(
+    model: Classifier, like: Array, key: Array, needs: Needs, logits_like: jax.ShapeDtypeStruct
+) -> Climbed:
+    forward = replace(model, apply_fn=model.traits.twin or model.apply_fn).forward
+    working_pass = partial(_shared_pass, needs.working, logits_like)
+    network: Any = model.traits.twin or model.apply_fn
+    if hasattr(network, "prepare_edits"):  # a Network, whose layers have their own shortcuts
+        counts = [count for count, is_needed in needs.edits.items() if is_needed]
+        own = {count: network.prepare_edits(model.params, like, count) for count in counts}
+        if needs.forward or any(needs.working) or None in own.values():
+            return Climbed(
+                network.prepare(model.params, like), own.get, differentiate, working_pass
+            )
+        return Climbed(forward, own.get, differentiate, working_pass)
+    if model.traits.plain:
+        return Climbed(forward, lambda count: None, differentiate, working_pass)
+
+    def editor(count: int) -> Editor | None:
+        # A random model's clean activations change with every key.
+        can_pay = count < len(like) and not model.random
+        return rewrite.editable(forward, like, count) if can_pay else None
+
+    editors = {count: editor(count) for count, is_needed in needs.edits.items() if is_needed}
+    # The clean pass alone would not repay the preparation.
+    is_repeated = needs.forward or any(needs.working) or None in editors.values()
+    fast = rewrite.prepared(forward, like, key) if is_repeated else rewrite.fast(forward)
+    return Climbed(fast, editors.get, differentiate, working_pass)
+
+
+def differentiate(forward: Callable[[Array], Logits], goal: Goal, pixels: Array) -> Pass:
+    """A pass forward and back. The judge has been traced, so a failure here is the gradient's."""
+    with _gradient_required():
+        logits, pull_back = jax.vjp(forward, pixels)
+    loss, slope = jax.value_and_grad(goal.loss)(logits)
+    with _gradient_required():
+        (gradient,) = pull_back(slope)
+    finite = jnp.isfinite(gradient)
+    gradient = jnp.where(finite, gradient, 0)
+    is_broken = ~finite.all() | ~jnp.isfinite(logits).all() | jnp.isnan(loss)
+    usage = Usage(gradient=1, responsive=gradient.any(), non_finite=is_broken)
+    return Pass(gradient, loss, logits, usage.total())
+
+
+@contextmanager
+def _gradient_required() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, NotImplementedError) as error:
+        cause = re.split(r"\.\s|\n", str(error))[0].rstrip(".")
+        raise NoGradientError(
+            f"This method needs a gradient, and the model has none ({cause}). Give the model a "
+            "jax.custom_vjp, or use an attack that asks only for region.logits."
+        ) from error
+
+
+def _shared_pass(
+    needs: PassNeeds,
+    logits_like: jax.ShapeDtypeStruct,
+    forward: Callable[[Array], Logits],
+    goal: Goal,
+    clip: Array,
+) -> Pass:
+    """As much of a pass as the method reads."""
+    if needs.gradient:
+        return differentiate(forward, goal, clip)
+    unread = unread_pass(clip, logits_like)
+    if not needs.logits:
+        return unread
+    logits = forward(clip)
+    return Pass(unread.gradient, goal.loss(logits), logits, Usage.of_forward(logits))
+
+
+def unread_pass(clip: Array, logits_like: jax.ShapeDtypeStruct) -> Pass:
+    """Holds the place of a pass that has not been taken."""
+    logits = jnp.full(logits_like.shape, jnp.nan, logits_like.dtype)
+    return Pass(jnp.full_like(clip, jnp.nan), logits[0], logits, Usage().total())

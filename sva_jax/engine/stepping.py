@@ -1,0 +1,150 @@
+"""The loop that runs a `Stepper`. It takes the passes, and lets only the judge end a search."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import PRNGKeyArray
+
+from sva_jax.core.goal import NO_RIVAL
+from sva_jax.core.pixels import to_unit_range
+from sva_jax.core.problem import Pass, Problem, Region
+from sva_jax.core.shapes import Pixels
+from sva_jax.core.usage import Usage
+from sva_jax.engine.case import Case, Judged
+from sva_jax.methods.ascent import choose
+from sva_jax.methods.searches import Choice
+from sva_jax.methods.stepper import Query, Stepper
+
+
+class _Lane(NamedTuple):
+    """All that changes while one clip is searched."""
+
+    state: Any  # the method's
+    usage: Usage
+    has_begun: Array  # until then, its next pass is the clean one
+    shared: Pass | None  # the clean pass, unless the problem came with it
+
+
+_Step = Callable[[_Lane], _Lane]
+
+
+def run(case: Case, problem: Problem, method: Stepper, count: int) -> tuple[Problem, Judged]:
+    """For a problem whose clean pass has yet to be taken. It is returned with that pass."""
+    loop, needs = _Loop(case, problem, method, count, case.key), case.model.needs
+    if method.needs_gradient and needs is not None and needs.clean.gradient:
+        unbegun = _zeros(loop.begin, problem.shared)
+        if problem.model.editor(loop.width(unbegun)) is None:
+            # The clean pass is then like any other, and needs no network of its own in the program.
+            return loop.judged(unbegun, loop.whole_step)
+    return replace(loop, problem=case.with_clean_pass(problem)).run()
+
+
+def run_as_part(
+    case: Case, problem: Problem, method: Stepper, count: int, key: PRNGKeyArray
+) -> tuple[Choice, Pixels]:
+    """For another method that calls this one."""
+    _, judged = _Loop(case, problem, method, count, key).run()
+    return judged.choice, to_unit_range(judged.pixels)
+
+
+@dataclass(frozen=True)
+class _Loop:
+    case: Case
+    problem: Problem
+    method: Stepper
+    count: int
+    key: PRNGKeyArray
+
+    def run(self) -> tuple[Problem, Judged]:
+        lane = self.begin(None)
+        return self.judged(lane, self._step_for(lane))
+
+    def judged(self, lane: _Lane, step: _Step) -> tuple[Problem, Judged]:
+        """Steps and judges in turn, for as long as the method goes on after a verdict."""
+        method, clean_logits = self.method, self.case.clean_logits()
+        if jax.eval_shape(self._widened, lane).state is not None:
+            lane = self._widened(lax.while_loop(self._is_busy, step, lane))
+            step = self._step_for(lane)
+
+        def judge(lane: _Lane) -> Judged:
+            problem = self._problem(lane.shared)
+            answer = method.finish(problem, lane.state)
+            return self.case.judge(problem, clean_logits(problem.shared), *answer)
+
+        def next_verdict(before: tuple[_Lane, Judged, Array]) -> tuple[_Lane, Judged, Array]:
+            lane, kept = lax.while_loop(self._is_busy, step, before[0]), before[1]
+            new = judge(lane)
+            kept = choose(kept.verdict.success & ~new.verdict.success, kept, new)
+            state, goes_on = method.resume(self._problem(lane.shared), lane.state, new.verdict)
+            return lane._replace(state=state), kept, jnp.asarray(goes_on)
+
+        start = lane, _zeros(judge, lane), jnp.array(True)
+        lane, kept, _ = lax.while_loop(lambda so_far: so_far[2], next_verdict, start)
+        choice = kept.choice._replace(usage=kept.choice.usage + lane.usage)
+        problem = replace(self.problem, shared=lane.shared or self.problem.shared)
+        return problem, kept._replace(choice=choice)
+
+    def begin(self, shared: Pass | None) -> _Lane:
+        state = self.method.init(self._problem(shared), self.count, jax.random.fold_in(self.key, 0))
+        return _Lane(state, Usage().total(), jnp.array(True), shared)
+
+    def width(self, lane: _Lane) -> int:
+        return len(jax.eval_shape(self._ask, lane).frames)
+
+    def whole_step(self, lane: _Lane) -> _Lane:
+        """One step through the whole model or, in a lane that has not begun, the clean pass."""
+        frames, pixels, rival = self._ask(lane)
+        region = Region(self.problem, jnp.where(lane.has_begun, frames, -1))
+        region = region.against(jnp.where(lane.has_begun, rival, NO_RIVAL))
+        key = choose(lane.has_begun, self._pass_key(lane), self.case.clean_key)
+        whole = region.whole_pass(pixels, key)
+        return lax.cond(
+            lane.has_begun,
+            lambda: self._stepped(lane, region.restrict(whole)),
+            lambda: self.begin(whole),
+        )
+
+    def _step_for(self, lane: _Lane) -> _Step:
+        """One step of lanes like this one, by any shortcut. Call it outside loops."""
+        region_of = self.problem.regions(self.width(lane))
+
+        def step(lane: _Lane) -> _Lane:
+            frames, pixels, rival = self._ask(lane)
+            region, key = region_of(frames).against(rival), self._pass_key(lane)
+            if self.method.needs_gradient:
+                return self._stepped(lane, region.differentiate(pixels, key))
+            logits, usage = region.logits(pixels, key)
+            return self._stepped(lane, Pass(None, region.problem.goal.loss(logits), logits, usage))  # type: ignore[arg-type]
+
+        return step
+
+    def _is_busy(self, lane: _Lane) -> Array:
+        return ~(lane.has_begun & self.method.done(self._problem(lane.shared), lane.state))
+
+    def _ask(self, lane: _Lane) -> Query:
+        return self.method.ask(self._problem(lane.shared), lane.state)
+
+    def _stepped(self, lane: _Lane, here: Pass) -> _Lane:
+        state = self.method.step(self._problem(lane.shared), lane.state, here)
+        return lane._replace(state=state, usage=lane.usage + here.usage)
+
+    def _widened(self, lane: _Lane) -> _Lane:
+        state = self.method.widen(self._problem(lane.shared), self.count, lane.state)
+        return lane._replace(state=state)
+
+    def _pass_key(self, lane: _Lane) -> PRNGKeyArray:
+        return jax.random.fold_in(self.key, 1 + lane.usage.forward + lane.usage.gradient)
+
+    def _problem(self, shared: Pass | None) -> Problem:
+        """As the method sees it. It takes no passes itself, so its regions need no shortcut."""
+        model = self.problem.model._replace(editor=lambda count: None)
+        return replace(self.problem, model=model, shared=shared or self.problem.shared)
+
+
+def _zeros(function: Callable[[Any], Any], argument: Any) -> Any:
+    """Holds the place of `function(argument)`."""
+    return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, argument))

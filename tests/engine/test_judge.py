@@ -1,0 +1,80 @@
+"""Only the judge ends a search, however the attack's own passes flatter it."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sva_jax as sva
+from sva_jax.engine.classifier import Traits
+from tests import toys
+from tests.toys import KEY
+
+GREY, LABELS = np.full((4, *toys.SHAPE), 0.5, np.float32), np.zeros(4, int)
+
+
+@dataclass(frozen=True)
+class Hill:
+    """Class 0 leads by `lead`. Class 1 gains up to 1 from each frame, at a brightness of 0.5625."""
+
+    is_twin: bool = False
+
+    def __call__(self, params, clips):
+        lead, flattery = params
+        gains = 1 - jnp.abs(clips.mean(axis=(2, 3, 4)) - 0.5625) * 16
+        rival = gains.sum(axis=1) + self.is_twin * flattery
+        return jnp.stack([jnp.full_like(rival, lead), rival], axis=1)
+
+    @property
+    def traits(self):
+        return Traits(twin=Hill(is_twin=True))
+
+
+def hill(lead, flattery):
+    return sva.Classifier(Hill(), (np.float32(lead), np.float32(flattery)))
+
+
+def test_auto_goes_on_until_the_judge_agrees():
+    def attack(lead, flattery):
+        return sva.search_and_attack(hill(lead, flattery), GREY, LABELS, KEY, num_frames=1, eps=0.1)
+
+    honest = attack(0.6, 0)
+    assert honest.success.all() and (honest.gradient_passes > 2).all()
+    for flattery in (0.5, 10):  # fooled at the first step, and before it
+        result = attack(0.6, flattery)
+        assert (result.gradient_passes == honest.gradient_passes).all()
+        np.testing.assert_allclose(result.logits, honest.logits)
+        np.testing.assert_allclose(result.clean_logits, honest.clean_logits)
+    hopeless = attack(1.5, 10)
+    assert not hopeless.success.any() and (hopeless.gradient_passes == sva.Auto().effort).all()
+
+
+@pytest.mark.parametrize("flattery", [0, 1, 10, -10])
+def test_the_fewest_frames_are_the_judges(flattery):
+    for lead, fewest in [(-1, 0), (0.6, 1), (2.6, 3), (4.6, 5), (7, 6)]:
+        result = sva.fewest_frames(hill(lead, flattery), GREY, LABELS, KEY, eps=0.1)
+        assert (result.num_frames == fewest).all() and (result.success == (lead < 6)).all()
+        assert ((result.adversarial != GREY).any(axis=(2, 3, 4)) <= result.mask).all()
+
+
+def test_a_defence_keeps_the_twin_out_of_the_verdict_and_in_the_attack():
+    model = sva.defend(hill(1.5, 10), sva.TemporalSmoothing(1))
+    twin = sva.Classifier(model.traits.twin, model.params)
+    assert (model(GREY).argmax(-1) == 0).all() and (twin(GREY).argmax(-1) == 1).all()
+
+
+@dataclass(frozen=True)
+class Restart(sva.Strategy):
+    def __call__(self, problem, count, key):
+        return sva.Auto(effort=10)(problem, count, key)
+
+
+def test_a_model_that_errs_at_the_attacks_precision_is_judged_inside_a_users_strategy_too():
+    def apply_fn(params, clips):
+        return Hill(is_twin=jax.config.jax_default_matmul_precision != "highest")(params, clips)
+
+    model = sva.Classifier(apply_fn, hill(0.6, 0.5).params)
+    result = toys.attack(model, GREY, Restart(), num_frames=1, eps=0.1)
+    assert result.success.all() and (result.gradient_passes < 10).all()
