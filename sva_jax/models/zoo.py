@@ -97,7 +97,7 @@ _SlowFast101 = partial(SlowFast, depths=(3, 4, 23, 3), lateral_size=5)
 ZOO = {
     "i3d": Port(
         InceptionI3D,
-        Preprocessing(ClipSpec(), (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
+        Preprocessing(ClipSpec(stride=1, frame_rate=25), (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
         (publishers.DEEPMIND, publishers.PIERGIAJ),
         "Apache-2.0",
         _deepmind("rgb_imagenet", 71.1,

@@ -1,5 +1,6 @@
 """Finding, fetching, converting and keeping checkpoints."""
 
+import argparse
 import dataclasses
 import hashlib
 import http.server
@@ -21,6 +22,7 @@ from sva_jax.models.weights.conversion import random_weights
 from sva_jax.models.weights.download import Download
 from sva_jax.models.weights.stored import save_weights
 from sva_jax.models.weights.tensor_bundle import data_file, read_tensor_bundle
+from sva_jax.models.weights.torch_file import read_torch_file
 from sva_jax.models.zoo import ZOO, Variant
 
 WEIGHTS = random_weights("demo")
@@ -188,7 +190,7 @@ def test_the_download_happens_once_even_for_two_at_a_time(publisher, cache):
             assert_has_the_weights(model)
     assert_has_the_weights(sva.load_model("demo", "best"))
     assert len(publisher.requests) == 2
-    assert {path.suffix for path in cache.iterdir()} <= {".safetensors", ".lock"}
+    assert [path.suffix for path in cache.iterdir()] == [".safetensors"]
 
 
 @pytest.mark.parametrize(
@@ -198,6 +200,51 @@ def test_a_failed_download_leaves_nothing_and_the_next_one_works(publisher, cach
     publisher.fault = fault
     with pytest.raises(OSError, match=message):
         sva.load_model("demo")
-    assert {path.suffix for path in cache.iterdir()} <= {".lock"}
+    assert {path.name for path in cache.parent.rglob("*") if path.is_file()} <= {".lock"}
     publisher.fault = None
     assert_has_the_weights(sva.load_model("demo"))
+
+
+@pytest.mark.parametrize("source", ["best", "model.ckpt"])
+def test_a_fix_to_a_port_reaches_cached_weights_without_a_new_download(
+    publisher, cache, tmp_path, monkeypatch, source
+):
+    monkeypatch.chdir(tmp_path)
+    spec, requests = sva.load_model("demo", source).spec, len(publisher.requests)
+    fixed = ZOO["demo"].preprocessing._replace(spec=dataclasses.replace(spec, stride=3))
+    monkeypatch.setitem(ZOO, "demo", dataclasses.replace(ZOO["demo"], preprocessing=fixed))
+    assert sva.load_model("demo", source).spec.stride == 3 != spec.stride
+    (kept,) = cache.iterdir()
+    monkeypatch.setattr("sva_jax.models.weights.sources.__version__", "99")
+    assert_has_the_weights(sva.load_model("demo", source))
+    assert not kept.exists() and len(publisher.requests) == requests
+
+
+def test_a_download_that_needs_torch_is_not_fetched_without_it(publisher, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setattr("pooch.HTTPDownloader", pytest.fail)
+    (tmp_path / "w.pth").write_bytes(b"PK\x03\x04 and so on")
+    with pytest.raises(ImportError, match=r"sva_jax\[torch\]"):
+        Download(f"http://127.0.0.1:{publisher.server_port}/w.pth", None).fetch(tmp_path / "to")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("as_zip", [False, True])
+def test_a_checkpoint_may_hold_a_training_scripts_bookkeeping(torch, tmp_path, as_zip):
+    layer = torch.nn.Linear(2, 3)
+    optimiser = torch.optim.SGD(layer.parameters(), 0.1)
+    saved = {
+        "scheduler": torch.optim.lr_scheduler.MultiStepLR(optimiser, [20, 30]).state_dict(),
+        "optimizer": optimiser.state_dict(),
+        "best": np.float64(0.7),
+        "losses": np.ones(3),
+        "args": argparse.Namespace(out=tmp_path, device=torch.device("cpu"), tags={"a"}),
+        "state_dict": layer.state_dict(),
+    }
+    torch.save(saved, tmp_path / "w.pth", _use_new_zipfile_serialization=as_zip)
+    assert read_torch_file(tmp_path / "w.pth")["weight"].tolist() == layer.weight.tolist()
+
+
+def test_i3d_takes_every_frame_at_its_publishers_rate():
+    frames = ZOO["i3d"].preprocessing.spec.source_frames(200, frame_rate=50)
+    assert frames.tolist() == list(range(68, 131, 2))

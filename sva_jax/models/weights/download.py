@@ -4,6 +4,9 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from sva_jax.files import staged
+from sva_jax.models.weights.torch_file import torch_for
+
 
 @dataclass(frozen=True)
 class Download:
@@ -15,23 +18,41 @@ class Download:
     url: str
     known_hash: str | None
 
+    def path_in(self, folder: Path) -> Path:
+        return folder / self.url.rsplit("/", 1)[1]
+
     def fetch(self, folder: Path) -> Path:
+        """Unless it is there. It stays, for a later release to convert again."""
         import pooch
 
-        path = folder / self.url.rsplit("/", 1)[1]
-        try:
-            pooch.HTTPDownloader(progressbar=True, chunk_size=2**20)(self.url, path, None)
-        except OSError as error:  # which includes every error of the network
-            raise OSError(
-                f"Could not download {self.url} ({_cause(error)}). Try "
-                "again, or fetch it yourself and give its path as the weights."
-            ) from error
-        algorithm, digits = (self.known_hash or "sha256:").split(":")
-        if not (found := _digest(path, algorithm)).startswith(digits):
-            raise OSError(
-                f"{self.url} has {algorithm} hash {found}, not {digits}. It was discarded."
-            )
+        path = self.path_in(folder)
+        if path.is_file() and not self._mismatch(path):
+            return path
+        with staged(path) as draft:
+            try:
+                self._check_readable()
+                pooch.HTTPDownloader(progressbar=True, chunk_size=2**20)(self.url, draft, None)
+            except OSError as error:  # which includes every error of the network
+                raise OSError(
+                    f"Could not download {self.url} ({_cause(error)}). Try "
+                    "again, or fetch it yourself and give its path as the weights."
+                ) from error
+            if mismatch := self._mismatch(draft):
+                raise OSError(f"{self.url} has {mismatch}. It was discarded.")
         return path
+
+    def _check_readable(self) -> None:
+        """Only its first bytes tell whether a PyTorch checkpoint needs torch."""
+        if self.url.endswith((".pt", ".pth", ".pyth")):
+            import requests
+
+            with requests.get(self.url, stream=True, timeout=30) as response:
+                torch_for(next(response.iter_content(4), b""))
+
+    def _mismatch(self, path: Path) -> str | None:
+        algorithm, digits = (self.known_hash or "sha256:").split(":")
+        found = _digest(path, algorithm)
+        return None if found.startswith(digits) else f"{algorithm} hash {found}, not {digits}"
 
 
 def _digest(path: Path, algorithm: str) -> str:

@@ -15,8 +15,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from sva_jax.models.weights.bookkeeping import BOOKKEEPING, Ignored
+
 MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
+_KNOWN_TO_TORCH = (  # as harmless, in its zip container
+    *("collections.Counter", "builtins.set", "builtins.bytearray", "builtins.complex"),
+    *("_codecs.encode", "torch.Size", "torch.device"),
+)
 _DTYPES: dict[str, Any] = {
     "FloatStorage": "<f4",
     "DoubleStorage": "<f8",
@@ -46,6 +52,11 @@ class _DataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module in ("torch", "torch.cuda") and name in _DTYPES:
             return name
+        # The pickles are in Python 2's dialect.
+        module = "builtins" if module == "__builtin__" else module
+        name = {"long": "int", "xrange": "range"}.get(name, name)
+        if f"{module}.{name}" in (*BOOKKEEPING, *_KNOWN_TO_TORCH):
+            return Ignored
         match module, name:
             case "collections", "OrderedDict":
                 return OrderedDict

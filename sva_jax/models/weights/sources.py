@@ -2,9 +2,9 @@
 
 import contextlib
 import hashlib
-import shutil
 from pathlib import Path
 
+from sva_jax import __version__
 from sva_jax.files import PathLike, cache_folder
 from sva_jax.models.weights import tensor_bundle
 from sva_jax.models.weights.conversion import convert, fit, random_weights
@@ -39,45 +39,63 @@ def load_weights(name: str | None, source: PathLike | None) -> Weights:
 
 def is_at_hand(architecture: str, variant: str) -> bool:
     """Whether a published variant loads without a download."""
-    ships = isinstance(ZOO[architecture].variants[variant].files, Path)
-    return ships or _cached_file(architecture, variant).is_file()
+    files = ZOO[architecture].variants[variant].files
+    return (
+        isinstance(files, Path)
+        or _converted_file([architecture], variant).is_file()
+        or all(file.path_in(_download_folder(architecture, variant)).is_file() for file in files)
+    )
 
 
-def _cached_file(architecture: str, label: str) -> Path:
-    return cache_folder() / "weights" / f"{model_name(architecture)}-{label}.safetensors"
+def _download_folder(architecture: str, variant: str) -> Path:
+    return cache_folder() / "downloads" / f"{model_name(architecture)}-{variant}"
+
+
+def _converted_file(architectures: list[str], label: str) -> Path:
+    """Named by the release and the port too, so that a fix to either reaches the weights."""
+    ports = [(ZOO[key].preprocessing, ZOO[key].layouts) for key in architectures]
+    port = hashlib.sha256(repr((__version__, ports)).encode()).hexdigest()[:8]
+    return cache_folder() / "weights" / f"{model_name(architectures[0])}-{label}.{port}.safetensors"
 
 
 def _from_publisher(architecture: str, variant: str, files: tuple[Download, ...]) -> Weights:
     import filelock
 
-    kept = _cached_file(architecture, variant)
+    kept, downloads = (
+        _converted_file([architecture], variant),
+        _download_folder(architecture, variant),
+    )
     if weights := _from_cache(kept):
         return weights
-    downloads = kept.with_suffix(".download")
-    kept.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(kept.with_suffix(".lock")):
+    downloads.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(downloads / ".lock"):
         if weights := _from_cache(kept):  # another process was quicker
             return weights
-        downloads.mkdir(exist_ok=True)
+        paths = [file.fetch(downloads) for file in files]
         try:
-            paths = [file.fetch(downloads) for file in files]
             weights = convert([architecture], paths[0], read_foreign(paths[0]))
-        finally:
-            shutil.rmtree(downloads)
-        save_weights(kept, weights)
+        except ValueError:  # as for an error page in place of a file that has no hash
+            paths[0].unlink()
+            raise
+        _keep(kept, weights)
     return weights
 
 
 def _from_foreign(architectures: list[str], path: Path) -> Weights:
     files = [path, tensor_bundle.data_file(path)] if path.suffix == ".index" else [path]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    kept = _cached_file(architectures[0], digest[:32])
-    weights = _from_cache(kept)
-    if not weights or weights.architecture not in architectures:
+    kept = _converted_file(architectures, digest[:32])
+    if not (weights := _from_cache(kept)):
         weights = convert(architectures, path, read_foreign(path))
-        with contextlib.suppress(OSError):  # a read-only cache only costs time
-            save_weights(kept, weights)
+        _keep(kept, weights)
     return weights
+
+
+def _keep(path: Path, weights: Weights) -> None:
+    with contextlib.suppress(OSError):  # a read-only cache only costs time
+        save_weights(path, weights)
+        for other in set(path.parent.glob(f"{path.name.partition('.')[0]}.*.safetensors")) - {path}:
+            other.unlink()
 
 
 def _from_cache(path: Path) -> Weights | None:

@@ -8,6 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from sva_jax.models.weights import legacy_torch_file
+from sva_jax.models.weights.bookkeeping import BOOKKEEPING, Ignored
 from sva_jax.wording import how_to_install
 
 _ZIP = b"PK\x03\x04"
@@ -18,12 +19,15 @@ def is_torch_file(first_bytes: bytes) -> bool:
     return first_bytes.startswith(_ZIP) or legacy_torch_file.MAGIC in first_bytes[:32]
 
 
-def _import_torch() -> ModuleType:
+def torch_for(first_bytes: bytes) -> ModuleType | None:
+    """Only the zip container needs it."""
+    if not first_bytes.startswith(_ZIP):
+        return None
     remedy = how_to_install("torch")
     try:
         import torch
     except ImportError:
-        raise ImportError(f"A PyTorch checkpoint needs torch, once. {remedy}") from None
+        raise ImportError(f"A PyTorch checkpoint needs torch. {remedy}") from None
     if torch.__version__ < "2.10":  # TorchVersion compares as a version
         raise ImportError(f"Before torch 2.10 a checkpoint could run code on loading. {remedy}")
     return torch
@@ -31,10 +35,12 @@ def _import_torch() -> ModuleType:
 
 def read_torch_file(path: Path) -> dict[str, np.ndarray]:
     content = path.read_bytes()
-    torch = _import_torch() if content.startswith(_ZIP) else None
+    torch = torch_for(content)
     try:
         if torch:
-            state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+            stand_ins = [(type(name, (Ignored,), {}), name) for name in BOOKKEEPING]
+            with torch.serialization.safe_globals(stand_ins):
+                state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
         else:
             state = legacy_torch_file.load(content)
     except Exception as error:  # a damaged pickle can raise anything
