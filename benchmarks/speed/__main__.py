@@ -20,7 +20,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch share
 
 import jax
 
-from benchmarks.speed import jax_alone
+from benchmarks.speed import jax_alone, own_models, releases
 from benchmarks.speed.tables import Row, markdown
 from benchmarks.speed.workload import CROPS, FURTHER_CROPS, Workload
 from sva_jax.files import staged
@@ -138,6 +138,14 @@ def cases_without_torch(name: str, options: argparse.Namespace) -> Iterator[Case
         yield f"cold/{name}", partial(cold_start, name, _HAS_TORCH)
 
 
+def cases_against_a_release(options: argparse.Namespace) -> Iterator[Case]:
+    for name, side in (CROPS | FURTHER_CROPS).items():
+        load = Workload(name, 32, side, options.batch)
+        for work in ("forward", "gradient", "mog+pgd", "fri+fgsm"):
+            measure = partial(releases.compare, options.against, load, work, options.rounds)
+            yield f"release/{name}/{work}", measure
+
+
 def _cpu_description() -> str:
     description = Path("/proc/cpuinfo")
     return description.read_text() if description.exists() else ""
@@ -165,6 +173,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batch", type=int, default=1 if jax.default_backend() == "cpu" else 16)
     parser.add_argument("--greedy-frames", type=int, help="N for both greedy searches")
+    parser.add_argument("--against", type=Path, help="a folder with an earlier release's source")
     options = parser.parse_args()
 
     saved, results = options.out / "results.json", {"setting": setting(options), "cases": {}}
@@ -176,6 +185,8 @@ def main() -> None:
     groups = [cases_with_torch(name, options, done) for name in CROPS if _HAS_TORCH]
     groups += [cases_of_every_model(options)] if _HAS_TORCH and not options.quick else []
     groups += [cases_without_torch(name, options) for name in CROPS]
+    groups += [own_models.cases(options.rounds)] if not options.quick else []
+    groups += [cases_against_a_release(options)] if options.against else []
     for case, measure in (case for group in groups for case in group):
         if case not in done and any(re.search(pattern, case) for pattern in options.only):
             print(case, flush=True)

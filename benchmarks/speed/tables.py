@@ -25,6 +25,14 @@ def _gigabytes(size: int | None) -> str:
     return "" if size is None else f"{size / 1e9:.1f}"
 
 
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.0f}"
+
+
+def _both(row: Row, other: str, figure: str, show: Callable[[Any], str]) -> str:
+    return " / ".join(show(row[side].get(figure)) or "-" for side in ("ours", other))
+
+
 def _times_of(*names: str) -> dict[str, Callable[[Row], Any]]:
     return {
         f"{name[0].upper()}{name[1:]}, s": lambda row, n=name: _spread(row[n]) for name in names
@@ -41,9 +49,7 @@ _RACE = {
     "Ratio": lambda row: _ratio(row, "torch"),
     "PyTorch's form": lambda row: row["form"],
     "Our first call, s": lambda row: _seconds(row["ours"]["first_call"]),
-    "Extra GB, ours / PyTorch": lambda row: " / ".join(
-        _gigabytes(row[side].get("extra_bytes")) or "-" for side in ("ours", "torch")
-    ),
+    "Extra GB, ours / PyTorch": lambda row: _both(row, "torch", "extra_bytes", _gigabytes),
     **_ERROR,
 }
 _WITH_EAGER = {
@@ -57,6 +63,26 @@ _WITH_EAGER = {
     **_ERROR,
 }
 TABLES: dict[str, tuple[str, dict[str, Callable[[Row], Any]]]] = {
+    "own": (
+        "Models that use none of our code",
+        {
+            **_WORK,
+            **_times_of("ours", "plain"),
+            "Gain": lambda row: _ratio(row, "plain"),
+            "First call, ours / plain, s": lambda row: _both(row, "plain", "first_call", _seconds),
+            **_ERROR,
+        },
+    ),
+    "release": (
+        "Against an earlier release",
+        {
+            **_WORK,
+            **_times_of("ours", "earlier"),
+            "Compiling, ours / earlier, s": lambda row: _both(row, "earlier", "compile", _seconds),
+            "Temporary MB, ours / earlier": lambda row: _both(row, "earlier", "bytes", _megabytes),
+            **_ERROR,
+        },
+    ),
     "passes": ("Passes and whole attacks", _RACE),
     "searches": (
         "Searches",
