@@ -44,7 +44,6 @@ from sva_jax.methods.stepper import Query as Query
 from sva_jax.methods.stepper import Stepper as Stepper
 from sva_jax.models.loading import load_model as load_model
 from sva_jax.models.loading import save_model as save_model
-from sva_jax.models.network import Network as Network
 from sva_jax.reporting.report import write_report as write_report
 from sva_jax.training.run import finetune as finetune
 from sva_jax.video.clips import read_clip as read_clip

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -66,15 +66,6 @@ def _climbed(
 ) -> Climbed:
     forward = replace(model, apply_fn=model.traits.twin or model.apply_fn).forward
     working_pass = partial(_shared_pass, needs.working, logits_like)
-    network: Any = model.traits.twin or model.apply_fn
-    if hasattr(network, "prepare_edits"):  # a Network, whose layers have their own shortcuts
-        counts = [count for count, is_needed in needs.edits.items() if is_needed]
-        own = {count: network.prepare_edits(model.params, like, count) for count in counts}
-        if needs.forward or any(needs.working) or None in own.values():
-            return Climbed(
-                network.prepare(model.params, like), own.get, differentiate, working_pass
-            )
-        return Climbed(forward, own.get, differentiate, working_pass)
     if model.traits.plain:
         return Climbed(forward, lambda count: None, differentiate, working_pass)
 

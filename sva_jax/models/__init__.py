@@ -1,1 +1,1 @@
-"""Flax ports of video networks, their layers and their weights."""
+"""Flax ports of video networks, and their weights."""

@@ -1,6 +1,5 @@
 """`load_model`: from a name and a checkpoint to a `Classifier`, and back to a file."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -12,18 +11,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from sva_jax.core.spec import ClipSpec
 from sva_jax.engine.classifier import Classifier
 from sva_jax.files import PathLike
-from sva_jax.models.network import Network
+from sva_jax.models.ported import Ported
 from sva_jax.models.weights.conversion import fit
 from sva_jax.models.weights.sources import load_weights
 from sva_jax.models.weights.stored import Weights, save_weights
 from sva_jax.models.zoo import AUTHORS, ZOO, Preprocessing, model_name
-
-
-@dataclasses.dataclass(frozen=True)
-class Ported(Network):
-    """A network of the zoo."""
-
-    architecture: str = dataclasses.field(kw_only=True)
 
 
 def load_model(
@@ -46,7 +38,7 @@ def load_model(
         spec: Replaces the checkpoint's way of making clips.
         class_names: Replaces the checkpoint's. Without any, classes are named by their numbers.
         dtype: "float32", or "bfloat16" to search and attack in it. Verdicts stay in float32.
-        plain: Use JAX's own convolution and pooling, and no temporal cone: the slow reference.
+        plain: Run the network as written, without the passes: the slow reference.
         protocol: Whose sampling, resize and normalisation to use. The paper's authors used one
             set for every model.
     """
@@ -60,12 +52,12 @@ def load_model(
         raise ValueError(f"The weights have {classes} classes, but {len(class_names)} were named.")
     own_spec, mean, std = AUTHORS if protocol == "authors" else loaded.preprocessing
     module = ZOO[loaded.architecture].module(
-        num_classes=classes, mean=mean, std=std, dtype=jnp.dtype(dtype), plain=plain
+        num_classes=classes, mean=mean, std=std, dtype=jnp.dtype(dtype)
     )
     with jax.ensure_compile_time_eval():
         variables = jax.device_put(unflatten_dict(loaded.tensors, sep="/"))
     return Classifier(
-        Ported(module, gives_logits=True, architecture=loaded.architecture),
+        Ported(module, loaded.architecture, plain),
         variables,
         spec=spec or own_spec,
         class_names=tuple(class_names or loaded.class_names),

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sva_jax.rewrite import derivatives
-from sva_jax.rewrite.cpu import grouped, nonlinear, pooling
+from sva_jax.rewrite.cpu import grouped, pooling
 from sva_jax.rewrite.cpu.convolution import convolve, convolve_transposed
+from sva_jax.rewrite.cpu.relu import relu
 from sva_jax.rewrite.cpu.window import Window
 from sva_jax.rewrite.program import (
     Equation,
@@ -64,7 +65,7 @@ class FastForms:
         if name in _OPERATIONS and is_ordinary(equation) and _has_one_float_type(equation):
             outputs = _OPERATIONS[name](self, equation, *inputs)
         elif derivatives.is_relu(equation):
-            outputs = [nonlinear.relu(*inputs)]
+            outputs = [relu(*inputs)]
         elif name in _CALLS and any(e.primitive.name in _OPERATIONS for e in nested([equation])):
             outputs = _CALLS[name](equation, *inputs)
         return bind(equation, *inputs) if outputs is None else outputs

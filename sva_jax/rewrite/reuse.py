@@ -11,9 +11,10 @@ from jax import Array
 from sva_jax.core.shapes import Editor
 from sva_jax.rewrite.cone.following import follow_edit
 from sva_jax.rewrite.cone.work import work
+from sva_jax.rewrite.derivatives import CUSTOM_CALLS, is_relu
 from sva_jax.rewrite.forms import FastForms
 from sva_jax.rewrite.hoisting import dependent, hoist
-from sva_jax.rewrite.program import Program, trace
+from sva_jax.rewrite.program import Program, nested, trace
 
 _CALLS = 6  # how often an attack typically uses a kernel
 
@@ -30,7 +31,7 @@ def prepared(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]
     All work on the function's closure alone, such as transforming its kernels, is done now.
     """
     program, structure = trace(function, *examples)
-    return _traced_once(hoist(_with_fast_forms(program)), structure)
+    return _as_function(hoist(_with_fast_forms(program)), structure, _can_jit(program))
 
 
 def editable(function: Callable[[Array], Array], like: Array, count: int) -> Editor | None:
@@ -50,11 +51,12 @@ def editable(function: Callable[[Array], Array], like: Array, count: int) -> Edi
         return None
     edited = hoist(_with_fast_forms(edited))
     clip_input, *edit_inputs = edited.inputs
+    can_jit = _can_jit(program)
 
     def editor(clip: Array) -> Callable[[Array, Array], Array]:
         constants = {**edited.constants, clip_input: clip}
         rest = hoist(edited._replace(constants=constants, inputs=edit_inputs))
-        logits = _traced_once(rest, structure)
+        logits = _as_function(rest, structure, can_jit)
         return lambda frames, pixels: logits(jnp.asarray(frames, jnp.int32), pixels)
 
     return editor
@@ -72,12 +74,17 @@ def _with_fast_forms(program: Program) -> Program:
     return trace(lambda *inputs: program.run(inputs, FastForms(_CALLS)), *examples)[0]
 
 
-def _traced_once(program: Program, structure: Any) -> Callable[..., Any]:
+def _can_jit(program: Program) -> bool:
+    """A derivative rule may close over the weights unseen, and JAX refuses that inside a jit."""
+    calls = (e for e in nested(program.equations) if e.primitive.name in CUSTOM_CALLS)
+    return all(map(is_relu, calls))
+
+
+def _as_function(program: Program, structure: Any, can_jit: bool) -> Callable[..., Any]:
     """Under jit, every loop that calls the program shares its trace and its derivative's."""
     opened = program._replace(constants={}, inputs=[*program.constants, *program.inputs])
 
-    @jax.jit
     def run(*inputs: Any) -> Any:
         return structure.unflatten(opened.run(jax.tree.leaves(inputs)))
 
-    return partial(run, *program.constants.values())
+    return partial(jax.jit(run) if can_jit else run, *program.constants.values())

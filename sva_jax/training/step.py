@@ -1,6 +1,7 @@
 """One step of supervised training, for any of our networks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from jax.typing import ArrayLike
 
 from sva_jax.core.losses import cross_entropy
 from sva_jax.core.pixels import to_unit_range
-from sva_jax.models.layers import KEPT
+from sva_jax.rewrite import fast
 from sva_jax.training.recycling import recycling
 
 
@@ -60,14 +61,17 @@ class Trainer:
         def variables_with(trained: Any) -> Any:
             return {**state.variables, "params": {**state.variables["params"], **trained}}
 
+        @fast
         def loss_fn(trained: Any) -> tuple[Array, Any]:
-            options: Any = {"train": self.updates_statistics, "mutable": ["batch_stats", KEPT]}
+            options: Any = {"train": self.updates_statistics, "mutable": ["batch_stats"]}
             made: Any
-            logits, made = self.module.apply(
-                variables_with(trained), to_unit_range(clips), **options
-            )
-            kept = {id(array): array for array in jax.tree.leaves(made.pop(KEPT, ()))}
-            return cross_entropy(logits, labels).mean(), (logits, made, list(kept.values()))
+            with _noting_convolutions() as seen:
+                logits, made = self.module.apply(
+                    variables_with(trained), to_unit_range(clips), **options
+                )
+            # The backward pass keeps these anyway, if BatchNorm uses the batch's statistics.
+            kept = list(seen.values()) if self.updates_statistics else []
+            return cross_entropy(logits, labels).mean(), (logits, made, kept)
 
         trained = self._trained(state.variables)
         with_gradient = jax.value_and_grad(loss_fn, has_aux=True)
@@ -82,3 +86,18 @@ class Trainer:
     def _trained(self, variables: Any) -> Any:
         params = variables["params"]
         return {"head": params["head"]} if self.head_only else params
+
+
+@contextmanager
+def _noting_convolutions() -> Iterator[dict[int, Array]]:
+    """Collects each array that enters or leaves a convolution, once."""
+    seen: dict[int, Array] = {}
+
+    def note(method: Callable[..., Array], inputs: Any, options: Any, context: Any) -> Array:
+        output = method(*inputs, **options)
+        if isinstance(context.module, nn.Conv):
+            seen.update({id(array): array for array in (*inputs, output)})
+        return output
+
+    with nn.intercept_methods(note):
+        yield seen

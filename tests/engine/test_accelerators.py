@@ -1,5 +1,6 @@
 """Every method lowers for GPU and TPU. That shows what they would be sent, not that they run it."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import sva_jax as sva
 from sva_jax.engine import chunks
 from sva_jax.methods.names import METHODS
+from sva_jax.rewrite import fast
 
 
 def export(function, platforms, *arguments):
@@ -42,11 +44,9 @@ def test_every_method_lowers(full_model, method):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu", "cpu"])
 def test_only_the_cpu_gets_the_fast_forms(platform):
-    from sva_jax.models.layers import Conv, max_pool
-
-    conv, x = Conv(8, (3, 3, 3)), np.ones((1, 8, 8, 8, 8), np.float32)
+    conv, x = nn.Conv(8, (3, 3, 3)), np.ones((1, 8, 8, 8, 8), np.float32)
     variables = jax.eval_shape(conv.init, jax.random.key(0), x)
-    gradient = jax.grad(lambda v, x: max_pool(conv.apply(v, x), (2, 2, 2)).sum(), (0, 1))
+    gradient = jax.grad(fast(lambda v, x: nn.max_pool(conv.apply(v, x), (2, 2, 2)).sum()), (0, 1))
     text, is_native = export(gradient, [platform], variables, x), platform != "cpu"
     assert text.count("stablehlo.convolution") == 3 * is_native
     assert ("select_and_scatter" in text) == is_native

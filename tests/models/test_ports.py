@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sva_jax as sva
+from sva_jax.engine.chunks import choose_chunks
 from sva_jax.models.weights.torch_file import read_torch_file
 from sva_jax.models.zoo import ASSETS
+from sva_jax.rewrite import fast
 from tests import toys
 from tests.toys import relative_error
 
@@ -21,6 +23,23 @@ def test_the_demo_model_is_small_and_classifies_new_clips(demo_model):
     clips, labels = toys.motion_clips(demo_model.spec, 48, seed=12345)
     assert (demo_model(clips).argmax(-1) == labels).mean() > 0.9
     assert (ASSETS / "demo.safetensors").stat().st_size < 1e6
+
+
+def test_a_batch_judged_in_chunks_gives_each_clips_own_logits(demo_model):
+    clips = toys.motion_clips(demo_model.spec, 7)[0]
+    assert choose_chunks(clips.shape, None).clips < len(clips)
+    alone = np.concatenate([demo_model(clip[None]) for clip in clips])
+    assert relative_error(demo_model(clips), alone) < 1e-5
+
+
+@pytest.mark.slow
+def test_attacks_agree_with_and_without_the_passes(demo_model):
+    clips = toys.motion_clips(sva.ClipSpec(num_frames=16, resize=15, crop=15), 1)[0]
+    models = demo_model, sva.load_model("demo", plain=True)
+    ours, plain = (toys.attack(model, clips / np.float32(255), "fri-g+fgsm") for model in models)
+    assert (ours.frames == plain.frames).all()
+    assert relative_error(ours.scores, plain.scores) < 1e-4
+    assert relative_error(ours.logits, plain.logits) < 1e-4
 
 
 @pytest.mark.slow
@@ -64,7 +83,7 @@ def assert_same_function(torch, network, model, shape):
     logits[0, 5].backward()
     assert relative_error(model(clips), logits.detach()) < 1e-5
     with jax.enable_x64():
-        apply = module.clone(dtype=np.float64).apply
+        apply = fast(module.clone(dtype=np.float64).apply)
         params = jax.tree.map(lambda x: x.astype(float), model.params)
         gradient = jax.jit(jax.grad(lambda x, params: apply(params, x)[0, 5]))(clips, params)
     assert relative_error(gradient, inputs.grad) < 1e-6

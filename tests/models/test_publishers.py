@@ -7,6 +7,7 @@ import safetensors.numpy
 
 import sva_jax as sva
 from sva_jax.models.zoo import ZOO
+from sva_jax.rewrite import editable, fast
 from tests import publisher_answers as answers
 from tests.toys import relative_error
 
@@ -25,7 +26,7 @@ def test_the_port_gives_the_publishers_logits_and_gradient(name, tmp_path):
 
     # In float64, so that no ReLU flips and the gradient can be held to a tight bound.
     def logit(clips, params):
-        logits = model.apply_fn.module.clone(dtype=np.float64).apply(params, clips)[0]
+        logits = fast(model.apply_fn.module.clone(dtype=np.float64).apply)(params, clips)[0]
         return logits[answers.CLASS], logits
 
     with jax.enable_x64():
@@ -50,7 +51,7 @@ def test_every_build_takes_the_authors_clips_and_has_a_cone(name):
     assert model.spec.shape == (32, 112, 112, 3)
 
     def edited_logits(model, clip):
-        return model.apply_fn.prepare_edits(model.params, clip, 1)(clip)(np.array([5]), clip[:1])
+        return editable(model.forward, clip, 1)(clip)(np.array([5]), clip[:1])
 
     clip = jax.ShapeDtypeStruct(model.spec.shape, np.float32)
     assert jax.eval_shape(edited_logits, model, clip).shape == (len(model.class_names),)

@@ -1,13 +1,13 @@
 """The residual block that all the ResNets share, and the recipes for its branch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import flax.linen as nn
 import numpy as np
+from jax import Array
 
-from sva_jax.models.layers import Activations, ConvNorm, add, relu
-from sva_jax.rewrite.cpu.window import Triple
+from sva_jax.models.networks.backbone import ConvLayer, Triple
 
 _UNSTRIDED = (1, 1, 1)
 
@@ -56,23 +56,21 @@ def channel_separated(width: int, stride: int) -> Branch:
 class ResidualBlock(nn.Module):
     """relu(x + branch(x)), with x projected wherever the branch changes its shape."""
 
-    conv: Callable[..., ConvNorm]
+    conv: ConvLayer
     branch: Branch
 
     @nn.compact
-    def __call__(self, x: Activations) -> Activations:
+    def __call__(self, x: Array) -> Array:
         y = x
         for number, layer in enumerate(self.branch, 1):
-            y = self.conv(**layer._asdict(), name=f"conv{number}")(relu(y) if number > 1 else y)
+            y = self.conv(**layer._asdict(), name=f"conv{number}")(nn.relu(y) if number > 1 else y)
         strides = tuple(np.prod([layer.strides for layer in self.branch], axis=0).tolist())
         if x.shape[-1] != y.shape[-1] or strides != _UNSTRIDED:
             x = self.conv(y.shape[-1], (1, 1, 1), strides, name="downsample")(x)
-        return relu(add(x, y))
+        return nn.relu(x + y)
 
 
-def stage(
-    conv: Callable[..., ConvNorm], x: Activations, branches: Iterable[Branch], name: str
-) -> Activations:
+def stage(conv: ConvLayer, x: Array, branches: Iterable[Branch], name: str) -> Array:
     """One block for each branch, named `name_0` and so on. Call it inside a compact module."""
     for block, branch in enumerate(branches):
         x = ResidualBlock(conv, branch, name=f"{name}_{block}")(x)

@@ -2,13 +2,12 @@
 
 from typing import ClassVar
 
+import flax.linen as nn
 from jax import Array
 
-from sva_jax.models.layers import Activations, mean_features, relu
 from sva_jax.models.networks import residual
-from sva_jax.models.networks.backbone import Backbone, ConvLayer, PoolLayer
+from sva_jax.models.networks.backbone import Backbone, ConvLayer, Triple, max_pool, mean_features
 from sva_jax.models.networks.residual import block_strides, stage
-from sva_jax.rewrite.cpu.window import Triple
 
 WIDTHS = (64, 128, 256, 512)
 
@@ -19,8 +18,8 @@ class R3D(Backbone):
     widths: tuple[int, ...] = WIDTHS
     blocks_per_stage: int = 2
 
-    def features(self, x: Activations, conv: ConvLayer, pool: PoolLayer) -> Array:
-        x = relu(conv(self.widths[0], (3, 7, 7), (1, 2, 2), name="stem")(x))
+    def features(self, x: Array, conv: ConvLayer) -> Array:
+        x = nn.relu(conv(self.widths[0], (3, 7, 7), (1, 2, 2), name="stem")(x))
         for number, width in enumerate(self.widths, 1):
             strides = block_strides(number, self.blocks_per_stage)
             x = stage(conv, x, [residual.basic(width, s) for s in strides], f"layer{number}")
@@ -30,9 +29,9 @@ class R3D(Backbone):
 class R2Plus1D(Backbone):
     """R(2+1)D-18, from the same paper, as torchvision's `r2plus1d_18`."""
 
-    def features(self, x: Activations, conv: ConvLayer, pool: PoolLayer) -> Array:
-        x = relu(conv(45, (1, 7, 7), (1, 2, 2), name="stem")(x))
-        x = relu(conv(64, (3, 1, 1), name="stem_time")(x))
+    def features(self, x: Array, conv: ConvLayer) -> Array:
+        x = nn.relu(conv(45, (1, 7, 7), (1, 2, 2), name="stem")(x))
+        x = nn.relu(conv(64, (3, 1, 1), name="stem_time")(x))
         for number, width in enumerate(WIDTHS, 1):
             blocks = zip((x.shape[-1], width), block_strides(number, 2), strict=True)
             branches = [residual.factorised(inputs, width, stride) for inputs, stride in blocks]
@@ -49,16 +48,16 @@ class ResNetI3D(Backbone):
     # For each block of each stage, the size in time of its first convolution.
     time_sizes: ClassVar = ((3, 3, 3), (3, 1, 3, 1), (3, 1, 3, 1, 3, 1), (1, 3, 1))
 
-    def features(self, x: Activations, conv: ConvLayer, pool: PoolLayer) -> Array:
+    def features(self, x: Array, conv: ConvLayer) -> Array:
         # The pool is one step long, so its stride only drops steps, which the stem can skip.
         x = conv(64, (5, 7, 7), (self.time_stride**2, 2, 2), name="stem")(x)
-        x = relu(pool(x, (1, 3, 3), (1, 2, 2)))
+        x = nn.relu(max_pool(x, (1, 3, 3), (1, 2, 2)))
         for number, (width, sizes) in enumerate(zip(WIDTHS, self.time_sizes, strict=True), 1):
             blocks = zip(sizes, block_strides(number, len(sizes)), strict=True)
             branches = [residual.bottleneck(width, size, stride) for size, stride in blocks]
             x = stage(conv, x, branches, f"layer{number}")
             if number == 1:
-                x = pool(x, (2, 1, 1), (2, 1, 1), "VALID")
+                x = max_pool(x, (2, 1, 1), (2, 1, 1), "VALID")
         return mean_features(x, self.head_pool)
 
 
@@ -68,9 +67,9 @@ class IRCSN(Backbone):
     epsilon: ClassVar = 1e-3
     depths: ClassVar = (3, 8, 36, 3)
 
-    def features(self, x: Activations, conv: ConvLayer, pool: PoolLayer) -> Array:
+    def features(self, x: Array, conv: ConvLayer) -> Array:
         x = conv(64, (3, 7, 7), (1, 2, 2), name="stem")(x)
-        x = relu(pool(x, (1, 3, 3), (1, 2, 2)))
+        x = nn.relu(max_pool(x, (1, 3, 3), (1, 2, 2)))
         for number, (width, depth) in enumerate(zip(WIDTHS, self.depths, strict=True), 1):
             branches = [residual.channel_separated(width, s) for s in block_strides(number, depth)]
             x = stage(conv, x, branches, f"layer{number}")

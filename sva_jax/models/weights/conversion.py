@@ -69,6 +69,6 @@ def _without_wrappers(tensors: Tensors) -> Tensors:
 def _shapes(architecture: str, classes: int) -> dict[str, tuple[int, ...]]:
     port = ZOO[architecture]
     clips = jax.ShapeDtypeStruct((1, *port.preprocessing.spec.shape), np.float32)
-    module = port.module(num_classes=classes, plain=True)
+    module = port.module(num_classes=classes)
     variables = jax.eval_shape(lambda clips: module.init(jax.random.key(0), clips), clips)
     return {name: leaf.shape for name, leaf in flatten_dict(variables, sep="/").items()}

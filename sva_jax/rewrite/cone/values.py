@@ -33,7 +33,7 @@ class Timeline(NamedTuple):
 
     def mix(self, x: Array, weights: Bool[Array, "count step"]) -> Array:
         unfolded, time = self._unfolded(x)
-        mixed = jnp.tensordot(weights.astype(x.dtype), unfolded, (1, time), precision="highest")
+        mixed = jnp.tensordot(weights.astype(x.dtype), unfolded, ([1], [time]), precision="highest")
         return self._folded(jnp.moveaxis(mixed, 0, time), x)
 
     def where(self, steps: Bool[Array, " count"], x: Array, otherwise: Any) -> Array:

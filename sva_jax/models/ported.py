@@ -1,0 +1,41 @@
+"""A ported network as an `apply_fn`."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sva_jax.engine.classifier import Traits
+from sva_jax.models.networks.backbone import Backbone
+from sva_jax.rewrite import fast
+
+
+@dataclass(frozen=True)
+class Ported:
+    """A network of the zoo. It judges in float32, and its twin has the module's own dtype."""
+
+    module: Backbone
+    architecture: str
+    plain: bool = False
+    is_twin: bool = False
+
+    def __call__(self, params: Any, clips: Array) -> Array:
+        module = self.module if self.is_twin else self.module.clone(dtype=jnp.float32)
+        return (_as_written if self.plain else _fast)(module, params, clips)
+
+    @property
+    def traits(self) -> Traits:
+        is_exact = self.is_twin or jnp.dtype(self.module.dtype) == jnp.float32
+        twin = None if is_exact else replace(self, is_twin=True)
+        return Traits(twin, self.plain, gives_logits=True, keeps_clips_apart=True)
+
+
+@partial(jax.jit, static_argnums=0)  # the passes then share one trace of the module
+def _as_written(module: Backbone, params: Any, clips: Array) -> Any:
+    return module.apply(params, clips)
+
+
+_fast = jax.jit(fast(_as_written), static_argnums=0)  # for whoever calls an `apply_fn` directly
