@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 from sva_jax.rewrite import fast
-from sva_jax.rewrite.cpu import plan, tiled, winograd
+from sva_jax.rewrite.cpu import tiled, tiling, winograd
 from sva_jax.rewrite.cpu.barrier import barrier
 from sva_jax.rewrite.cpu.window import Window
 from tests.toys import relative_error
@@ -36,16 +36,16 @@ def test_winograd_matrices_filter_exactly(tile, size, stride):
 
 
 @st.composite
-def plans(draw):
+def tilings(draw):
     channels_in, channels_out = draw(st.sampled_from([(3, 5), (8, 8), (8, 16)]))
     windows, lengths = [], []
     for _ in range(3):
         size, stride = draw(st.sampled_from([(3, 1), (3, 2), (1, 1), (1, 2), (7, 2), (2, 1)]))
         windows.append(Window(size, stride, draw(st.tuples(*[st.integers(0, size - 1)] * 2))))
         lengths.append(draw(st.integers(size, 11)))
-    geometry = plan.Geometry(tuple(lengths), tuple(windows), channels_in, channels_out)
+    geometry = tiling.Geometry(tuple(lengths), tuple(windows), channels_in, channels_out)
     tiles = [1 if window.size == 1 else draw(st.sampled_from([4, 1, 2, 3])) for window in windows]
-    return plan.Plan(geometry, tuple(tiles))
+    return tiling.Tiling(geometry, tuple(tiles))
 
 
 def assert_matches_native(chosen, batch):
@@ -70,8 +70,8 @@ def assert_matches_native(chosen, batch):
 
 
 @settings(max_examples=12)
-@given(plans(), st.integers(1, 2))
-def test_any_plan_gives_the_native_convolution_and_its_gradients(chosen, batch):
+@given(tilings(), st.integers(1, 2))
+def test_any_tiling_gives_the_native_convolution_and_its_gradients(chosen, batch):
     assert_matches_native(chosen, batch)
 
 
@@ -79,15 +79,17 @@ def test_any_plan_gives_the_native_convolution_and_its_gradients(chosen, batch):
     ("channels_out", "tiles"), [(8, (5, 4, 2)), (32, (4, 4, 4)), (8, (1, 1, 1))]
 )
 def test_blocks_that_do_not_divide_the_tiles(monkeypatch, channels_out, tiles):
-    monkeypatch.setattr(plan.Plan, "block_count", lambda self, batch: 7)
+    monkeypatch.setattr(tiling.Tiling, "block_count", lambda self, batch: 7)
     windows = (Window(3, 1, (0, 2)), Window(3, 1, (1, 1)), Window(3, 1, (1, 0)))
-    assert_matches_native(plan.Plan(plan.Geometry((9, 10, 11), windows, 8, channels_out), tiles), 2)
+    assert_matches_native(
+        tiling.Tiling(tiling.Geometry((9, 10, 11), windows, 8, channels_out), tiles), 2
+    )
 
 
 @pytest.mark.parametrize("window", [Window(1, 2), Window(3, 1, (1, 1))])
 def test_tens_of_thousands_of_tiles(window):
     tiles = (1, 1, 1) if window.size == 1 else (2, 2, 1)
-    assert_matches_native(plan.Plan(plan.Geometry((16,) * 3, (window,) * 3, 8, 8), tiles), 24)
+    assert_matches_native(tiling.Tiling(tiling.Geometry((16,) * 3, (window,) * 3, 8, 8), tiles), 24)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from jax.interpreters import ad, batching, mlir
 
 from sva_jax.rewrite.cpu import depthwise, tiled
 from sva_jax.rewrite.cpu.barrier import barrier
-from sva_jax.rewrite.cpu.plan import Geometry, Plan, choose_plan
+from sva_jax.rewrite.cpu.tiling import Geometry, Tiling, choose_tiling
 from sva_jax.rewrite.cpu.window import Window
 
 
@@ -36,9 +36,9 @@ def convolve(
     geometry = Geometry(x.shape[1:-1], windows, x.shape[-1], kernel.shape[-1], is_depthwise)
     if calls is None or is_depthwise:
         return _convolution.bind(x, kernel, call=_Call(geometry, precision))
-    plan = choose_plan(geometry, len(x), calls, x.dtype.itemsize)
-    transformed = tiled.transform_kernel(lax.stop_gradient(kernel), plan)
-    return _convolution.bind(x, kernel, transformed, call=_Call(geometry, precision, plan))
+    tiling = choose_tiling(geometry, len(x), calls, x.dtype.itemsize)
+    transformed = tiled.transform_kernel(lax.stop_gradient(kernel), tiling)
+    return _convolution.bind(x, kernel, transformed, call=_Call(geometry, precision, tiling))
 
 
 def convolve_transposed(
@@ -55,11 +55,11 @@ def convolve_transposed(
 
 
 class _Call(NamedTuple):
-    """The primitive's static half. With a plan, the transformed kernel is a third operand."""
+    """The primitive's static half. With a tiling, the transformed kernel is a third operand."""
 
     geometry: Geometry
     precision: lax.PrecisionLike
-    plan: Plan | None = None
+    tiling: Tiling | None = None
     transposed: bool = False
 
     def result_shape(self, batch: int) -> tuple[int, ...]:
@@ -72,13 +72,13 @@ def _on_cpu(x: Array, kernel: Array, transformed: Array | None = None, *, call: 
     if call.geometry.depthwise:
         form = depthwise.input_gradient if call.transposed else depthwise.convolve
         return form(x, kernel, call.geometry)
-    plan = call.plan or choose_plan(call.geometry, len(x), 1, x.dtype.itemsize)
-    if transformed is None and plan.is_winograd:
+    tiling = call.tiling or choose_tiling(call.geometry, len(x), 1, x.dtype.itemsize)
+    if transformed is None and tiling.is_winograd:
         # Transformed only once x is known, so that all layers share one piece of memory for it.
         x, kernel = barrier((x, kernel))
     if transformed is None:
-        transformed = tiled.transform_kernel(kernel, plan)
-    return (tiled.input_gradient if call.transposed else tiled.convolve)(x, transformed, plan)
+        transformed = tiled.transform_kernel(kernel, tiling)
+    return (tiled.input_gradient if call.transposed else tiled.convolve)(x, transformed, tiling)
 
 
 def _natively(x: Array, kernel: Array, *_: Array, call: _Call) -> Array:
@@ -109,8 +109,8 @@ def _kernel_gradient(x: Array, dy: Array, kernel: Any, call: _Call) -> Array:
     def on_cpu(x: Array, dy: Array) -> Array:
         if call.geometry.depthwise:
             return depthwise.kernel_gradient(x, dy, call.geometry)
-        plan = choose_plan(call.geometry, len(x), 1, x.dtype.itemsize)
-        return tiled.kernel_gradient(x, dy, plan)
+        tiling = choose_tiling(call.geometry, len(x), 1, x.dtype.itemsize)
+        return tiled.kernel_gradient(x, dy, tiling)
 
     def natively(x: Array, dy: Array) -> Array:
         forward = partial(_natively, x, call=call._replace(transposed=False))
@@ -136,7 +136,7 @@ def _jvp(operands: Any, tangents: Any, *, call: _Call) -> tuple[Array, Any]:
     if not isinstance(dx, ad.Zero):
         terms.append(_convolution.bind(dx, *kernels, call=call))
     if not isinstance(dkernel, ad.Zero):
-        terms.append(_convolution.bind(x, dkernel, call=call._replace(plan=None)))
+        terms.append(_convolution.bind(x, dkernel, call=call._replace(tiling=None)))
     return y, reduce(lax.add, terms) if terms else lax.full_like(y, 0)
 
 

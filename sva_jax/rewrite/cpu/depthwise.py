@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array, lax
 
 from sva_jax.rewrite.cpu.barrier import barrier
-from sva_jax.rewrite.cpu.plan import Geometry
+from sva_jax.rewrite.cpu.tiling import Geometry
 from sva_jax.rewrite.cpu.window import Window
 
 

@@ -20,7 +20,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from sva_jax.rewrite.cpu.barrier import barrier
-from sva_jax.rewrite.cpu.plan import Axis, Plan
+from sva_jax.rewrite.cpu.tiling import Axis, Tiling
 from sva_jax.rewrite.cpu.window import Window
 
 _SPREAD = lax.ScatterDimensionNumbers((1,), (0,), (0,))
@@ -46,48 +46,50 @@ class _Side(NamedTuple):
         return scatter(pixels, rows.reshape(-1, 1), x, _SPREAD, mode="drop")
 
 
-def transform_kernel(kernel: Array, plan: Plan) -> Array:
-    """(T, H, W, in, out) to `plan.kernel_shape`."""
-    return _multiply_axes(_kernel_matrices(plan), _arrange(kernel, plan)).reshape(plan.kernel_shape)
+def transform_kernel(kernel: Array, tiling: Tiling) -> Array:
+    """(T, H, W, in, out) to `tiling.kernel_shape`."""
+    return _multiply_axes(_kernel_matrices(tiling), _arrange(kernel, tiling)).reshape(
+        tiling.kernel_shape
+    )
 
 
-def convolve(x: Array, kernel: Array, plan: Plan) -> Array:
+def convolve(x: Array, kernel: Array, tiling: Tiling) -> Array:
     """`kernel` comes from `transform_kernel`, here and below."""
-    if _is_pointwise(plan):
+    if _is_pointwise(tiling):
         return (_pixels(x) @ kernel[0]).reshape(*x.shape[:-1], -1)
-    shape = (len(x), *plan.geometry.output_lengths, plan.geometry.channels_out)
-    inputs, outputs = _sides(plan.axes, len(x), plan.block_count(len(x)))
-    x = _pad_and_fold(x, plan)
+    shape = (len(x), *tiling.geometry.output_lengths, tiling.geometry.channels_out)
+    inputs, outputs = _sides(tiling.axes, len(x), tiling.block_count(len(x)))
+    x = _pad_and_fold(x, tiling)
     return _map(x, inputs, lambda products: products @ kernel, outputs, shape, overlap=False)
 
 
-def input_gradient(dy: Array, kernel: Array, plan: Plan) -> Array:
+def input_gradient(dy: Array, kernel: Array, tiling: Tiling) -> Array:
     def multiply(products: Array) -> Array:
         return jnp.einsum("pto,pio->pti", products, kernel)
 
-    lengths, _, channels_in, channels_out, _ = plan.geometry
+    lengths, _, channels_in, channels_out, _ = tiling.geometry
     x = jnp.zeros_like(dy, shape=(len(dy), *lengths, channels_in))
-    if _is_pointwise(plan):
+    if _is_pointwise(tiling):
         return multiply(_pixels(dy)[None]).reshape(x.shape)
 
-    shape = (len(dy), *(axis.length for axis in plan.axes), channels_in * prod(plan.folds))
-    blocks = plan.block_count(len(dy))
+    shape = (len(dy), *(axis.length for axis in tiling.axes), channels_in * prod(tiling.folds))
+    blocks = tiling.block_count(len(dy))
     # The side whose tiles overlap is the dearer one. Mirroring moves it from dx to dy, where
     # it is a gather instead of a scatter: a gain unless dy is much the wider.
-    if all(map(_can_mirror, plan.axes)) and channels_out <= 1.5 * shape[-1]:
-        inputs, outputs = _sides([*map(_mirror, plan.axes)], len(dy), blocks, mirrored=True)
+    if all(map(_can_mirror, tiling.axes)) and channels_out <= 1.5 * shape[-1]:
+        inputs, outputs = _sides([*map(_mirror, tiling.axes)], len(dy), blocks, mirrored=True)
         dx = _map(dy, inputs, multiply, outputs, shape, overlap=False)
     else:
-        inputs, outputs = _sides(plan.axes, len(dy), blocks)
+        inputs, outputs = _sides(tiling.axes, len(dy), blocks)
         dx = _map(dy, outputs, multiply, inputs, shape, overlap=True)
-    return jax.linear_transpose(lambda x: _pad_and_fold(x, plan), x)(dx)[0]
+    return jax.linear_transpose(lambda x: _pad_and_fold(x, tiling), x)(dx)[0]
 
 
-def kernel_gradient(x: Array, dy: Array, plan: Plan) -> Array:
-    if _is_pointwise(plan):
+def kernel_gradient(x: Array, dy: Array, tiling: Tiling) -> Array:
+    if _is_pointwise(tiling):
         return jnp.einsum("ti,to->io", _pixels(x), _pixels(dy))[None, None, None]
-    inputs, outputs = _sides(plan.axes, len(x), plan.block_count(len(x)))
-    x, dy = _pixels(_pad_and_fold(x, plan)), _pixels(dy)
+    inputs, outputs = _sides(tiling.axes, len(x), tiling.block_count(len(x)))
+    x, dy = _pixels(_pad_and_fold(x, tiling)), _pixels(dy)
 
     def of_block(input_rows: Array, output_rows: Array) -> Array:
         encoded = inputs.encode(x, input_rows), outputs.encode(dy, output_rows)
@@ -97,27 +99,27 @@ def kernel_gradient(x: Array, dy: Array, plan: Plan) -> Array:
         x, dy = barrier((x, dy))  # or XLA encodes x in the forward pass, and keeps it
         total = of_block(inputs.rows[0], outputs.rows[0])
     else:
-        zeros = _zeros_after(dy, plan.kernel_shape)
+        zeros = _zeros_after(dy, tiling.kernel_shape)
         total = _over_blocks(lambda total, *rows: total + of_block(*rows), zeros, inputs, outputs)
-    _, windows, *channels, _ = plan.geometry
+    _, windows, *channels, _ = tiling.geometry
     kernel = jnp.zeros_like(x, shape=(*(window.size for window in windows), *channels))
     # By hand, because JAX's transpose of these products would copy each result to turn it round.
-    taps = _multiply_axes([matrix.T for matrix in _kernel_matrices(plan)], total)
-    return jax.linear_transpose(lambda kernel: _arrange(kernel, plan), kernel)(taps.ravel())[0]
+    taps = _multiply_axes([matrix.T for matrix in _kernel_matrices(tiling)], total)
+    return jax.linear_transpose(lambda kernel: _arrange(kernel, tiling), kernel)(taps.ravel())[0]
 
 
-def _kernel_matrices(plan: Plan) -> list[np.ndarray]:
-    return [axis.transforms.kernel for axis in plan.axes if axis.tile > 1]
+def _kernel_matrices(tiling: Tiling) -> list[np.ndarray]:
+    return [axis.transforms.kernel for axis in tiling.axes if axis.tile > 1]
 
 
-def _arrange(kernel: Array, plan: Plan) -> Array:
+def _arrange(kernel: Array, tiling: Tiling) -> Array:
     """Folded, with the axes that have tiles first, and flattened."""
     spare = [
         (0, axis.window.size * fold - size)
-        for axis, fold, size in zip(plan.axes, plan.folds, kernel.shape, strict=False)
+        for axis, fold, size in zip(tiling.axes, tiling.folds, kernel.shape, strict=False)
     ]
-    kernel = _fold(jnp.pad(kernel, [*spare, (0, 0), (0, 0)]), plan.folds, first_axis=0)
-    tiled = [index for index, tile in enumerate(plan.tiles) if tile > 1]
+    kernel = _fold(jnp.pad(kernel, [*spare, (0, 0), (0, 0)]), tiling.folds, first_axis=0)
+    tiled = [index for index, tile in enumerate(tiling.tiles) if tile > 1]
     return jnp.moveaxis(kernel, tiled, range(len(tiled))).ravel()
 
 
@@ -195,8 +197,8 @@ def _mirror(axis: Axis) -> Axis:
     return Axis(axis.outputs, Window(size, 1, (size - 1 - before, size - 1 - after)), axis.tile)
 
 
-def _is_pointwise(plan: Plan) -> bool:
-    return all(window == Window(1) for window in plan.geometry.windows)
+def _is_pointwise(tiling: Tiling) -> bool:
+    return all(window == Window(1) for window in tiling.geometry.windows)
 
 
 def _pixels(x: Array) -> Array:
@@ -218,16 +220,18 @@ def _multiply_axes(matrices: Sequence[np.ndarray], x: Array) -> Array:
     return x
 
 
-def _pad_and_fold(x: Array, plan: Plan) -> Array:
-    lengths, windows, *_ = plan.geometry
+def _pad_and_fold(x: Array, tiling: Tiling) -> Array:
+    lengths, windows, *_ = tiling.geometry
     widths = [
         (window.padding[0], axis.length * fold - length - window.padding[0], 0)
         if fold > 1
         else (0, 0, 0)
-        for length, window, axis, fold in zip(lengths, windows, plan.axes, plan.folds, strict=True)
+        for length, window, axis, fold in zip(
+            lengths, windows, tiling.axes, tiling.folds, strict=True
+        )
     ]
     padded = lax.pad(x, np.array(0, x.dtype), [(0, 0, 0), *widths, (0, 0, 0)])
-    return _fold(padded, plan.folds, first_axis=1)
+    return _fold(padded, tiling.folds, first_axis=1)
 
 
 def _fold(x: Array, folds: Sequence[int], first_axis: int) -> Array:

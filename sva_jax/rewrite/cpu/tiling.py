@@ -10,7 +10,7 @@ from sva_jax.rewrite.cpu import winograd
 from sva_jax.rewrite.cpu.window import Window
 
 # Costs in multiply-adds of a large matrix product, fitted to timings of single layers. They only
-# rank plans: every plan gives the same answer, up to rounding.
+# rank tilings: every tiling gives the same answer, up to rounding.
 _WRITE_VALUE = 10
 _READ_KERNEL_VALUE = 30
 _WRITE_KERNEL_VALUE = 30
@@ -59,7 +59,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Tiling:
     """A convolution with its tile size along time, height and width."""
 
     geometry: Geometry
@@ -126,9 +126,9 @@ class Plan:
 
 
 @cache
-def choose_plan(geometry: Geometry, batch: int, uses: int, itemsize: int) -> Plan:
-    """The cheapest plan. 16-bit floats have too few digits for Winograd's transforms."""
-    direct = Plan(geometry, (1, 1, 1))
+def choose_tiling(geometry: Geometry, batch: int, uses: int, itemsize: int) -> Tiling:
+    """The cheapest tiling. 16-bit floats have too few digits for Winograd's transforms."""
+    direct = Tiling(geometry, (1, 1, 1))
     if itemsize < 4:
         return direct
     # Odd tiles along time fit the narrow windows of the temporal cone.
@@ -136,8 +136,8 @@ def choose_plan(geometry: Geometry, batch: int, uses: int, itemsize: int) -> Pla
         [1, *(tile for tile in tiles if _is_possible(axis.window, tile))]
         for axis, tiles in zip(direct.axes, [(2, 3, 4, 5), (2, 4), (2, 4)], strict=True)
     ]
-    plans = (Plan(geometry, tiles) for tiles in itertools.product(*options))
-    return min(plans, key=lambda plan: plan.cost(batch, uses))
+    tilings = (Tiling(geometry, tiles) for tiles in itertools.product(*options))
+    return min(tilings, key=lambda tiling: tiling.cost(batch, uses))
 
 
 def _is_possible(window: Window, tile: int) -> bool:
