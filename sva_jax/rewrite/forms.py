@@ -25,6 +25,7 @@ from sva_jax.rewrite.program import (
     body,
     is_ordinary,
     nested,
+    scan_like,
     scan_operands,
     trace,
 )
@@ -128,15 +129,8 @@ def _as_function(program: Program) -> Callable[..., list[Array]]:
 
 
 def _scan(equation: Equation, *inputs: Array) -> Outputs:
-    constants, start, scanned = scan_operands(equation, inputs)
-
-    def step(carry: list[Array], items: list[Array]) -> tuple[list[Array], list[Array]]:
-        outputs = _as_function(body(equation))(*constants, *carry, *items)
-        return outputs[: len(carry)], outputs[len(carry) :]
-
-    options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
-    carry, stacked = lax.scan(step, start, scanned, **options)
-    return [*carry, *stacked]
+    run_body = partial(body(equation).run, rule=FastForms())
+    return scan_like(equation, run_body, *scan_operands(equation, inputs))
 
 
 def _cond(equation: Equation, index: Array, *inputs: Array) -> Outputs:

@@ -25,8 +25,6 @@ def hoist(program: Program) -> Program:
     now = [e for e in program.equations if id(e) not in waiting]
     later = [e for e in program.equations if id(e) in waiting or e.primitive.name in _REMADE]
     rest = program._replace(equations=later).pruned()
-    made = {*rest.inputs, *(output for equation in rest.equations for output in equation.outvars)}
-    read = [*(atom for equation in rest.equations for atom in equation.invars), *rest.outputs]
-    kept = [variable for variable in dict.fromkeys(variables(read)) if variable not in made]
+    kept = rest.unmade()
     values = Program(program.constants, [], now, kept).pruned().run([])
     return rest._replace(constants=dict(zip(kept, values, strict=True)))

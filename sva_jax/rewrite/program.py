@@ -52,6 +52,12 @@ class Program(NamedTuple):
             values.update(zip(equation.outvars, outputs, strict=True))
         return read(self.outputs)
 
+    def unmade(self) -> list[Var]:
+        """The variables that it reads, but neither takes as inputs nor makes."""
+        made = {*self.inputs, *(one for equation in self.equations for one in equation.outvars)}
+        read = [*(one for equation in self.equations for one in equation.invars), *self.outputs]
+        return [one for one in dict.fromkeys(variables(read)) if one not in made]
+
     def pruned(self) -> "Program":
         """Without the equations that neither the outputs need nor have an effect."""
         needed, kept = set(variables(self.outputs)), []
@@ -117,3 +123,18 @@ def scan_operands(equation: Equation, inputs: Sequence[Any]) -> list[list[Any]]:
     end = count_unchanged(equation.invars, step.inputs)
     start = end - count_unchanged(equation.outvars, step.outputs)
     return [list(inputs[:start]), list(inputs[start:end]), list(inputs[end:])]
+
+
+def scan_like(
+    equation: Equation, run_body: Callable[[list[Any]], list[Any]], *operands: list[Any]
+) -> list[Any]:
+    """The same `scan` with another body. The operands are grouped as `scan_operands` gives them."""
+    constants, start, scanned = operands
+
+    def step(carry: list[Any], items: list[Any]) -> tuple[list[Any], list[Any]]:
+        outputs = run_body([*constants, *carry, *items])
+        return outputs[: len(carry)], outputs[len(carry) :]
+
+    options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
+    carry, stacked = jax.lax.scan(step, start, scanned, **options)
+    return [*carry, *stacked]

@@ -167,6 +167,9 @@ def resample(rng, x):
         lambda: x[:, np.sort(rng.integers(length, size=length))],
         lambda: x[:, jnp.linspace(0, length - 1, length - 2).astype(int)],
         lambda: x[:, ::-1],
+        lambda: x + jnp.roll(x, (2, 0), axis=(1, 2)),
+        lambda: jnp.take(x, jnp.arange(length) + 1, axis=1, mode="clip"),
+        lambda: x[:, np.arange(length - 1)[:, None] + np.arange(2)].mean(axis=2),
         lambda: x[:, 1::2],
         lambda: x.repeat(2, axis=1),
         lambda: jnp.concatenate(jnp.split(x, [2], axis=1), axis=1),
@@ -178,6 +181,11 @@ def stacked(rng, x):
     axis = pick(rng, 0, 2)
     both = jnp.stack([x, jnp.cumsum(jnp.sort(x, axis=2), axis=3)], axis)
     return jnp.add(*jnp.unstack(jnp.sin(both), axis=axis))
+
+
+def looked_up(rng, x):
+    by_rank = jnp.take_along_axis(x, jnp.argsort(x, axis=2), axis=2)
+    return by_rank * lax.top_k(x, 1)[0] + weights(rng, 3, 1)[(x > 0).astype(int), 0]
 
 
 def infinite_on_the_way(rng, x):
@@ -251,7 +259,8 @@ LOCAL = [
     conv_3d, conv_grouped, conv_dilated, conv_transposed, conv_per_frame, conv_over_time, residual,
     pool, pool_channels_first, norm_per_frame, positions, resize, attention_in_a_frame,
     attention_in_a_window, tokens, shift_by_padding, shift_by_updating, smooth, resample, stacked,
-    infinite_on_the_way, layers_scanned, frames_mapped, own_forward_rule, own_backward_rule,
+    looked_up, infinite_on_the_way, layers_scanned, frames_mapped, own_forward_rule,
+    own_backward_rule,
 ]  # fmt: skip
 GLOBAL = [
     backward_rule_over_time, norm_over_time, attention_over_time, running_sum, steps_by_value,
@@ -279,7 +288,16 @@ def recurrent_head(rng, x):
     return lax.scan(step, jnp.zeros((1, 3)), dense(rng, x.mean(axis=(2, 3)), 3).swapaxes(0, 1))[0]
 
 
-HEADS = [mean_head, token_head, flat_head, recurrent_head]
+def convolving_recurrent_head(rng, x):
+    def step(state, frame):
+        features = dense(rng, jnp.sin(convolve(rng, frame)).mean(axis=(1, 2)), 3)
+        return jnp.tanh(dense(rng, state) + features), state + frame.mean()
+
+    last, states = lax.scan(step, jnp.zeros((1, 3)), x.swapaxes(0, 1), reverse=True)
+    return last + states.mean(axis=0)
+
+
+HEADS = [mean_head, token_head, flat_head, recurrent_head, convolving_recurrent_head]
 
 
 def chain(blocks, seed):

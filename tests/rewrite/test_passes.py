@@ -74,7 +74,7 @@ def test_every_pass_keeps_a_random_models_logits_and_gradient(seed, cone_at_any_
 @pytest.mark.parametrize("block", blocks.LOCAL + blocks.GLOBAL)
 def test_the_cone_keeps_each_blocks_logits_and_gradient(block, cone_at_any_price):
     seed = len(block.__name__)
-    model = blocks.chain([block, blocks.HEADS[seed % 4]], seed)
+    model = blocks.chain([block, blocks.HEADS[seed % len(blocks.HEADS)]], seed)
     assert_passes_keep_the_answers(model, count=1 + seed % 3 % 2, passes=["cone"])
 
 

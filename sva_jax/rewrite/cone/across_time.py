@@ -17,6 +17,7 @@ from sva_jax.rewrite.cone.values import (
     Edited,
     Reach,
     Timeline,
+    Whole,
     clean_of,
     is_narrow,
     patch_steps,
@@ -64,6 +65,8 @@ def _slide(
     """The window is number `place` of the equation's, and time ends up on `axis`."""
     starts = np.arange(window.count(x.length)) * window.stride - window.padding[0]
     reach = _reach_through(x, starts[:, None] + np.arange(window.size))
+    # Without gaps, so that each patch is a run of consecutive steps.
+    reach = (reach.cumsum(axis=1) > 0) & (reach[:, ::-1].cumsum(axis=1)[:, ::-1] > 0)
     if not is_narrow(reach, x.frames):
         return None
     steps, time = patch_steps(reach, x.frames), x.timeline.axis
@@ -114,12 +117,11 @@ def _move(
     axis: int | None = None,
 ) -> Outputs:
     """Each step is a copy of its source. `rest` does what the equation does to the other axes."""
-    reach = _reach_through(x, sources[:, None])
-    if not is_narrow(reach, x.frames):
-        return None
+    reach, (clean,) = _reach_through(x, sources[:, None]), bind(equation, x.clean, *others)
+    if not is_narrow(reach, x.frames):  # such as the one frame that pads an end
+        return [Whole(clean, rest(x.read(jnp.asarray(sources), fill))[0], np.any(reach, axis=1))]
     (patches,) = rest(x.read(jnp.take(sources, patch_steps(reach, x.frames).ravel()), fill))
-    timeline = x.timeline if axis is None else Timeline(axis)
-    return [Edited(bind(equation, x.clean, *others)[0], patches, timeline, x.frames, reach)]
+    return [Edited(clean, patches, x.timeline if axis is None else Timeline(axis), x.frames, reach)]
 
 
 def _slice(equation: Equation, x: Edited) -> Outputs:
@@ -156,6 +158,8 @@ def _gather(equation: Equation, x: Edited, indices: Any) -> Outputs:
     if not is_known(indices) or indices.ndim != 2 or numbers.operand_batching_dims:
         return None
     sources = np.asarray(indices)[:, 0].astype(int)
+    if equation.params["mode"] == lax.GatherScatterMode.CLIP:
+        sources = sources.clip(0, x.length - 1)
     is_inside = np.all((sources >= 0) & (sources < x.length))
     if not (is_inside and numbers.start_index_map == numbers.collapsed_slice_dims == (time,)):
         return None

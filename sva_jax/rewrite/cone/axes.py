@@ -25,7 +25,8 @@ def resized_params(equation: Equation, axis: FreeAxis, size: int) -> dict[str, A
     """The params that spell out the axis's size, for another size."""
     if equation.primitive.name == "scan":
         return {"length": size}
-    places = {"shape": axis.result, "limit_indices": axis.result, "slice_sizes": axis.operands[0]}
+    sliced = axis.operands[0] if set(axis.operands[1:]) <= {None} else None
+    places = {"shape": axis.result, "limit_indices": axis.result, "slice_sizes": sliced}
     return {
         name: with_item(equation.params[name], place, size)
         for name, place in places.items()
@@ -117,6 +118,10 @@ def _gather(equation: Equation, dimension_numbers: Any, slice_sizes: Any, **_: A
         is_whole = slice_sizes[source] == shapes([operand])[0][source]
         if is_whole and source not in numbers.start_index_map:
             yield FreeAxis((source, None), target)
+    paired = zip(numbers.start_indices_batching_dims, numbers.operand_batching_dims, strict=True)
+    operand_axis = dict(paired)
+    for source, target in enumerate(_other_axes(equation.outvars[0], numbers.offset_dims)):
+        yield FreeAxis((operand_axis.get(source), source), target)
 
 
 def _map(equation: Equation, **_: Any) -> Any:
@@ -134,7 +139,7 @@ _ELEMENTWISE = """
     xor
 """
 _REDUCTIONS = "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum"
-_ALONG_AN_AXIS = "cumlogsumexp cummax cummin cumprod cumsum split"
+_ALONG_AN_AXIS = "cumlogsumexp cummax cummin cumprod cumsum split top_k"
 
 _TABLE: dict[str, Callable[..., Iterable[FreeAxis]]] = {
     **dict.fromkeys(_ELEMENTWISE.split(), lambda e, **_: _all_but(e, ())),

@@ -13,7 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from sva_jax.rewrite.cone.values import Changed, Edited
-from sva_jax.rewrite.program import Equation, body, is_known, scan_operands, shapes
+from sva_jax.rewrite.cone.work import work
+from sva_jax.rewrite.hoisting import dependent
+from sva_jax.rewrite.program import Equation, bind, body, is_known, scan_like, scan_operands, shapes
 
 Expansion = Callable[..., Sequence[Array]] | None
 
@@ -30,11 +32,37 @@ def _remat(equation: Equation, *_: Any) -> Expansion:
     return lambda *inputs: body(equation).run(inputs)
 
 
-def _scan_over_layers(equation: Equation, *inputs: Any) -> Expansion:
+def _scan(equation: Equation, *inputs: Any) -> Expansion:
+    is_over_changes = any(isinstance(x, Changed) for x in scan_operands(equation, inputs)[2])
+    return _scan_over_time(equation) if is_over_changes else _scan_over_layers(equation)
+
+
+def _scan_over_time(equation: Equation) -> Expansion:
+    """What a step makes of its own frame alone, such as a CNN before an LSTM, becomes a map."""
+    step = body(equation)
+    constants, carry, items = scan_operands(equation, step.inputs)
+    of_carry = set(map(id, dependent(step, carry)))
+    of_frame = [one for one in dependent(step, items) if id(one) not in of_carry]
+    if not carry or 2 * work(of_frame) <= work(step.equations):
+        return None
+    moved = set(map(id, of_frame))
+    rest = step._replace(equations=[one for one in step.equations if id(one) not in moved]).pruned()
+    features = [one for one in rest.unmade() if one not in step.constants]
+    rest = rest._replace(inputs=[*step.inputs, *features])
+    describe = step._replace(inputs=[*constants, *items], outputs=features).pruned()
+
+    def in_two_loops(*inputs: Array) -> list[Array]:
+        shared, start, scanned = scan_operands(equation, inputs)
+        described = lax.map(lambda frame: describe.run([*shared, *frame]), scanned)
+        return scan_like(equation, rest.run, shared, start, [*scanned, *described])
+
+    return in_two_loops
+
+
+def _scan_over_layers(equation: Equation) -> Expansion:
     """Unrolled, because each layer's patch may be wider than the last one's."""
     length, order = equation.params["length"], -1 if equation.params["reverse"] else 1
-    is_over_changes = any(isinstance(x, Changed) for x in scan_operands(equation, inputs)[2])
-    if is_over_changes or not 0 < length <= _MOST_LAYERS:
+    if not 0 < length <= _MOST_LAYERS:
         return None
 
     def unrolled(*inputs: Array) -> list[Array]:
@@ -62,9 +90,30 @@ def _sum(equation: Equation, x: Edited) -> Expansion:
     return in_two_steps
 
 
+def _concatenate(equation: Equation, *_: Any) -> Expansion:
+    """Without its empty pieces, which a roll by 0 leaves."""
+    if all(map(prod, shapes(equation.invars))):
+        return None
+    return lambda *pieces: [lax.concatenate([x for x in pieces if x.size], **equation.params)]
+
+
 def _split(equation: Equation, _: Edited) -> Expansion:
     ends, axis = np.cumsum([0, *equation.params["sizes"]]).tolist(), equation.params["axis"]
     return lambda x: [*map(partial(lax.slice_in_dim, x, axis=axis), ends, ends[1:])]
+
+
+def _gather(equation: Equation, x: Any, indices: Any) -> Expansion:
+    """A table of time steps, as in `x[:, windows]`, is a list of them and a reshape."""
+    numbers, shape = equation.params["dimension_numbers"], shapes(equation.outvars)[0]
+    listed = sorted(set(range(len(shape))) - set(numbers.offset_dims))
+    if len(listed) < 2 or listed[-1] - listed[0] >= len(listed):
+        return None
+    if not is_known(indices) or numbers.operand_batching_dims:
+        return None
+    offsets = (axis - (len(listed) - 1) * (axis > listed[0]) for axis in numbers.offset_dims)
+    numbers = numbers._replace(offset_dims=tuple(offsets))
+    flat = np.asarray(indices).reshape(-1, indices.shape[-1])
+    return lambda x, _: [bind(equation, x, flat, dimension_numbers=numbers)[0].reshape(shape)]
 
 
 def _dynamic_slice(equation: Equation, x: Any, *start: Any) -> Expansion:
@@ -76,7 +125,9 @@ def _dynamic_slice(equation: Equation, x: Any, *start: Any) -> Expansion:
 
 def _dynamic_update(equation: Equation, x: Any, update: Any, *start: Any) -> Expansion:
     corner = _corner(equation, range(len(start)), start, shapes(equation.invars)[1])
-    return corner and (lambda x, update, *_: [_placed(x, update, corner, adds=False)])  # type: ignore[return-value]
+    if corner is None:
+        return None
+    return lambda x, update, *_: [_placed(x, update, corner, adds=False)]
 
 
 def _scatter(equation: Equation, x: Any, indices: Any, update: Any, *, adds: bool) -> Expansion:
@@ -86,7 +137,9 @@ def _scatter(equation: Equation, x: Any, indices: Any, update: Any, *, adds: boo
         return None
     sizes = np.expand_dims(np.broadcast_to(0, shape), numbers.inserted_window_dims).shape
     corner = _corner(equation, numbers.scatter_dims_to_operand_dims, np.asarray(indices), sizes)
-    return corner and (lambda x, _, update: [_placed(x, update.reshape(sizes), corner, adds=adds)])  # type: ignore[return-value]
+    if corner is None:
+        return None
+    return lambda x, _, update: [_placed(x, update.reshape(sizes), corner, adds=adds)]
 
 
 def _corner(equation: Equation, axes: Any, start: Any, sizes: Sequence[int]) -> list[int] | None:
@@ -95,7 +148,9 @@ def _corner(equation: Equation, axes: Any, start: Any, sizes: Sequence[int]) -> 
         return None
     starts, shape = dict(zip(axes, map(int, start), strict=True)), shapes(equation.invars)[0]
     corner = [starts.get(axis, 0) for axis in range(len(shape))]
-    return corner if min(corner) >= 0 and np.all(np.add(corner, sizes) <= shape) else None
+    return (
+        corner if min(corner, default=0) >= 0 and np.all(np.add(corner, sizes) <= shape) else None
+    )
 
 
 def _placed(x: Array, block: Array, corner: list[int], *, adds: bool) -> Array:
@@ -108,11 +163,13 @@ def _placed(x: Array, block: Array, corner: list[int], *, adds: bool) -> Array:
 
 
 _TABLE: dict[str, Callable[..., Expansion]] = {
+    "concatenate": _concatenate,
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update,
+    "gather": _gather,
     "reduce_sum": _sum,
     "remat2": _remat,
-    "scan": _scan_over_layers,
+    "scan": _scan,
     "scatter": partial(_scatter, adds=False),
     "scatter-add": partial(_scatter, adds=True),
     "split": _split,

@@ -28,9 +28,12 @@ def _follow(equation: Equation, *inputs: Any) -> Sequence[Any]:
     changed = [x for x in inputs if isinstance(x, Changed)]
     if not changed:
         return _bind_keeping_indices_known(equation, *inputs)
-    if any(isinstance(x, Edited) for x in changed) and is_ordinary(equation):
-        if outputs := stepwise(equation, *inputs) or across_time(equation, *inputs):
-            return outputs
+    if _sizes(equation) == {0}:
+        return bind(equation, *map(clean_of, inputs))
+    if any(isinstance(x, Edited) for x in changed):
+        for rule in (stepwise, across_time) if is_ordinary(equation) else ():
+            if outputs := rule(equation, *inputs):
+                return outputs
         if function := expansion(equation, *inputs):
             examples = [atom.aval for atom in equation.invars]
             return trace(function, *examples)[0].run(inputs, _follow)
@@ -41,8 +44,11 @@ def _follow(equation: Equation, *inputs: Any) -> Sequence[Any]:
 
 def _bind_keeping_indices_known(equation: Equation, *inputs: Any) -> list[Any]:
     """Computes small constants now: a rule may need to know which time steps they name."""
-    sizes = (getattr(output.aval, "size", np.inf) for output in equation.outvars)
-    if all(map(is_known, inputs)) and all(size <= _MOST_INDICES for size in sizes):
+    if all(map(is_known, inputs)) and max(_sizes(equation), default=0) <= _MOST_INDICES:
         with jax.ensure_compile_time_eval():
             return bind(equation, *inputs)
     return bind(equation, *inputs)
+
+
+def _sizes(equation: Equation) -> set[float]:
+    return {getattr(output.aval, "size", np.inf) for output in equation.outvars}

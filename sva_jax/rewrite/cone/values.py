@@ -135,7 +135,8 @@ def value_of(x: Any) -> Any:
 
 
 def is_narrow(reach: Reach, frames: Array) -> bool:
-    return reach.any() and len(frames) * _covers(reach).shape[1] <= _WIDEST_SHARE * reach.shape[1]  # type: ignore[return-value]
+    steps = len(frames) * _covers(reach).shape[1]
+    return bool(reach.any()) and steps <= _WIDEST_SHARE * reach.shape[1]
 
 
 def patch_steps(reach: Reach, frames: Array) -> Int[Array, "N width"]:
@@ -143,10 +144,15 @@ def patch_steps(reach: Reach, frames: Array) -> Int[Array, "N width"]:
 
 
 def _covers(reach: Reach) -> Int[np.ndarray, "frame width"]:
-    """For each frame, consecutive steps that cover its reach: equally many, and inside the clip."""
-    length = reach.shape[1]
+    """For each frame, steps that cover its reach: equally many, and inside the clip.
+
+    They are consecutive, unless most would then be idle, as when a roll joins the clip's two ends.
+    """
+    length, count = reach.shape[1], reach.sum(axis=1).max()
     first, end = reach.argmax(axis=1), length - reach[:, ::-1].argmax(axis=1)
-    width = np.max(end - first, where=reach.any(axis=1), initial=1)
+    width = np.max(end - first, where=reach.any(axis=1), initial=0)
+    if width > 2 * count:
+        return np.argsort(~reach, axis=1, kind="stable")[:, :count]
     return np.minimum(first, length - width)[:, None] + np.arange(width)
 
 
