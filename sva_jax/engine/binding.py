@@ -126,5 +126,5 @@ def _shared_pass(
 
 def unread_pass(clip: Array, logits_like: jax.ShapeDtypeStruct) -> Pass:
     """Holds the place of a pass that has not been taken."""
-    logits = jnp.full(logits_like.shape, jnp.nan, logits_like.dtype)
-    return Pass(jnp.full_like(clip, jnp.nan), logits[0], logits, Usage().total())
+    logits = jnp.zeros_like(logits_like)
+    return Pass(jnp.zeros_like(clip), logits[0], logits, Usage().total())

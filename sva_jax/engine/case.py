@@ -52,8 +52,9 @@ class Case:
         if not model.clean_pass_can_judge:
             logits = judge()
             return lambda shared: logits
-        spared = partial(jnp.zeros, model.logits_like.shape, model.logits_like.dtype)
-        logits = lax.platform_dependent(cpu=spared, default=judge)
+        logits = lax.platform_dependent(
+            cpu=lambda: jnp.zeros_like(model.logits_like), default=judge
+        )
         return lambda shared: lax.platform_dependent(
             cpu=lambda: shared.logits, default=lambda: logits
         )

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PRNGKeyArray
+from optax.tree_utils import tree_where
 
 from sva_jax.core.goal import NO_RIVAL
 from sva_jax.core.pixels import to_unit_range
@@ -15,7 +16,6 @@ from sva_jax.core.problem import Pass, Problem, Region
 from sva_jax.core.shapes import Pixels
 from sva_jax.core.usage import Usage
 from sva_jax.engine.case import Case, Judged
-from sva_jax.methods.ascent import choose
 from sva_jax.methods.searches import Choice
 from sva_jax.methods.stepper import Query, Stepper
 
@@ -78,7 +78,7 @@ class _Loop:
         def next_verdict(before: tuple[_Lane, Judged, Array]) -> tuple[_Lane, Judged, Array]:
             lane, kept = lax.while_loop(self._is_busy, step, before[0]), before[1]
             new = judge(lane)
-            kept = choose(kept.verdict.success & ~new.verdict.success, kept, new)
+            kept = tree_where(kept.verdict.success & ~new.verdict.success, kept, new)
             state, goes_on = method.resume(self._problem(lane.shared), lane.state, new.verdict)
             return lane._replace(state=state), kept, jnp.asarray(goes_on)
 
@@ -100,7 +100,7 @@ class _Loop:
         frames, pixels, rival = self._ask(lane)
         region = Region(self.problem, jnp.where(lane.has_begun, frames, -1))
         region = region.against(jnp.where(lane.has_begun, rival, NO_RIVAL))
-        key = choose(lane.has_begun, self._pass_key(lane), self.case.clean_key)
+        key = tree_where(lane.has_begun, self._pass_key(lane), self.case.clean_key)
         whole = region.whole_pass(pixels, key)
         return lax.cond(
             lane.has_begun,

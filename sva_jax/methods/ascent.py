@@ -1,6 +1,6 @@
 """Signed ascent with momentum, whose step halves whenever the loss fails to rise."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,6 @@ from jax import Array
 
 from sva_jax.core.problem import Pass, Problem, Region
 from sva_jax.core.shapes import Frames, Pixels
-
-TreeT = TypeVar("TreeT")
 
 # Gives steps in units of eps. Any gain at all counts as a rise.
 _RULE = optax.chain(
@@ -68,7 +66,3 @@ class Ascent(NamedTuple):
         step, rule_state = _RULE.update(gradient, self.rule_state, value=-here.loss)
         moved = Ascent(region.project(self.position + region.eps * step), rule_state)  # type: ignore[operator]
         return jax.tree.map(lambda new, old: new.astype(old.dtype), moved, self)
-
-
-def choose(condition: Array | bool, if_true: TreeT, if_false: TreeT) -> TreeT:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import PRNGKeyArray
+from optax.tree_utils import tree_where
 
 from sva_jax.core.parts import Part
 from sva_jax.core.problem import Region
 from sva_jax.core.shapes import Pixels
 from sva_jax.core.usage import Usage
-from sva_jax.methods.ascent import Ascent, Iterate, Standing, choose
+from sva_jax.methods.ascent import Ascent, Iterate, Standing
 
 _LEAST_REACH = 0.25  # one step of the default size
 # Steps under 16/255 were likely meant in pixel values, so they get less benefit of the doubt.
@@ -101,7 +102,7 @@ class APGD(Attack):
             pixels = region.finish(ascent.position)
             here = region.differentiate(pixels, jax.random.fold_in(key, index))
             seen = Iterate(region.frames, pixels, Standing.of(region.problem, here))
-            best = choose(seen.standing.beats(best.standing), seen, best)
+            best = tree_where(seen.standing.beats(best.standing), seen, best)
             return ascent.step(region, here), best, usage + here.usage
 
         first = Ascent.start(region).step(region, region.clean_pass())

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import PRNGKeyArray
+from optax.tree_utils import tree_where
 
 from sva_jax.core.goal import NO_RIVAL
 from sva_jax.core.problem import Pass, Problem
 from sva_jax.core.shapes import Frames, Pixels
 from sva_jax.core.verdict import Verdict
-from sva_jax.methods.ascent import Ascent, Iterate, Standing, choose
+from sva_jax.methods.ascent import Ascent, Iterate, Standing
 from sva_jax.methods.scores import gradient_magnitudes
 from sva_jax.methods.searches import Choice
 from sva_jax.methods.stepper import Query, Stepper
@@ -111,11 +112,11 @@ class Auto(Stepper[AutoState]):
         (frames, pixels, rival), standing = self.ask(problem, state), Standing.of(problem, here)
         is_best = standing.beats(state.best.standing, state.bar)
         is_best |= self._is_enough(problem, standing.margin - state.bar)
-        best = choose(is_best, Iterate(frames, pixels, standing), state.best)
+        best = tree_where(is_best, Iterate(frames, pixels, standing), state.best)
 
         turn = state.turn
         ascent = turn.contender.ascent.step(problem.region(frames), here)
-        standing = choose(standing.beats(turn.standing, state.bar), standing, turn.standing)
+        standing = tree_where(standing.beats(turn.standing, state.bar), standing, turn.standing)
         turn = _Turn(turn.number, turn.passes_left - 1, _Contender(frames, rival, ascent), standing)
         state = state._replace(passes_left=state.passes_left - 1, turn=turn, best=best)
         return lax.cond(
@@ -148,13 +149,13 @@ class Auto(Stepper[AutoState]):
         is_trial = actions != _CONTINUE
         wins = is_trial[ended.number] & (ended.standing.margin > state.promise)
         promise = jnp.where(wins, ended.standing.margin, state.promise)
-        leader = choose(wins | ~is_trial[ended.number], ended.contender, state.leader)
+        leader = tree_where(wins | ~is_trial[ended.number], ended.contender, state.leader)
 
         lacks_frame = (actions == _TRY_FRAME) & (state.num_frames + ranks > problem.length)
         is_skipped = is_trial & ((state.best.standing.margin > state.bar) | lacks_frame)
         number = jnp.int32(jnp.argmax(~is_skipped & (jnp.arange(len(actions)) > ended.number)))
         challenger = _challenger(problem, state, leader, actions[number], ranks[number])
-        contender = choose(is_trial[number], challenger, leader)
+        contender = tree_where(is_trial[number], challenger, leader)
         turn = _Turn(number, passes[number], contender, Standing.of(problem, problem.clean_pass()))
         return state._replace(turn=turn, leader=leader, promise=promise)
 
@@ -186,5 +187,5 @@ def _challenger(
     if len(state.ranked_rivals):
         rival = jnp.where(action == _TRY_RIVAL, state.ranked_rivals[rank], rival)
     ascent = Ascent.start(region)
-    ascent = choose(action == _TRY_FRAME, ascent.step(region, region.clean_pass()), ascent)
+    ascent = tree_where(action == _TRY_FRAME, ascent.step(region, region.clean_pass()), ascent)
     return _Contender(region.frames, rival, ascent)

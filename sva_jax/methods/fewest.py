@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PRNGKeyArray
+from optax.tree_utils import tree_where
 
 from sva_jax.core.problem import Pass, Problem
 from sva_jax.core.shapes import Pixels
 from sva_jax.core.verdict import Verdict, decide
-from sva_jax.methods.ascent import choose
 from sva_jax.methods.auto import Auto, AutoState
 from sva_jax.methods.searches import Choice
 from sva_jax.methods.stepper import Query, Stepper
@@ -76,5 +76,5 @@ class Fewest(Stepper[Bracket]):
         too_few = jnp.where(is_wrong, failed, jnp.maximum(failed, 0))
         count = jnp.where(fooled > limit, jnp.clip(2 * too_few, 1, limit), (too_few + fooled) // 2)
         moves_on = ~tries_on & (too_few + 1 < fooled)
-        attempt = choose(moves_on, self.method.start(problem, count, width=limit), attempt)
+        attempt = tree_where(moves_on, self.method.start(problem, count, width=limit), attempt)
         return Bracket(failed, fooled, attempt), tries_on | moves_on

@@ -123,3 +123,14 @@ def test_auto_holds_the_network_twice_once_to_climb_and_once_to_judge():
 
     program = jax.jit(attack).lower(toys.wrapped(MODEL, after=jnp.arctan), CLIPS).compile()
     assert program.as_text().count(" atan2(") == 2
+
+
+def test_behind_a_defence_the_cone_serves_and_a_frame_without_a_gradient_is_normal(monkeypatch):
+    editors, editable = [], rewrite.editable
+    monkeypatch.setattr(rewrite, "editable", lambda *a: editors.append(editable(*a)) or editors[-1])
+    model = sva.defend(toys.convolutional(), lambda clip: clip.at[0].set(0))
+    clips = np.random.default_rng(0).random((1, 16, 8, 8, 3), np.float32)
+    assert not toys.attack(model, clips, "uniform+pgd", num_frames=1).status.any()
+    assert len(editors) == 1 and all(editors)
+    blind = toys.attack(jax.tree.map(jnp.zeros_like, model), clips, "uniform+pgd", num_frames=1)
+    assert (blind.status == sva.Status.ZERO_GRADIENT).all()

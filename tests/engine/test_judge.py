@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 import sva_jax as sva
 from sva_jax.engine.classifier import Traits
 from tests import toys
 from tests.toys import KEY
 
-GREY, LABELS = np.full((4, *toys.SHAPE), 0.5, np.float32), np.zeros(4, int)
+GREY, LABELS = np.full((1, *toys.SHAPE), 0.5, np.float32), np.zeros(1, int)
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,13 @@ def test_auto_goes_on_until_the_judge_agrees():
     assert not hopeless.success.any() and (hopeless.gradient_passes == sva.Auto().effort).all()
 
 
-@pytest.mark.parametrize("flattery", [0, 1, 10, -10])
-def test_the_fewest_frames_are_the_judges(flattery):
-    for lead, fewest in [(-1, 0), (0.6, 1), (2.6, 3), (4.6, 5), (7, 6)]:
-        result = sva.fewest_frames(hill(lead, flattery), GREY, LABELS, KEY, eps=0.1)
-        assert (result.num_frames == fewest).all() and (result.success == (lead < 6)).all()
-        assert ((result.adversarial != GREY).any(axis=(2, 3, 4)) <= result.mask).all()
+@given(fewest=st.integers(0, 7), flattery=st.floats(-10, 10))
+@example(fewest=0, flattery=-10)
+@example(fewest=3, flattery=10)
+def test_the_fewest_frames_are_the_judges(fewest, flattery):
+    result = sva.fewest_frames(hill(fewest - 0.4, flattery), GREY, LABELS, KEY, eps=0.1)
+    assert (result.num_frames == min(fewest, 6)).all() and (result.success == (fewest <= 6)).all()
+    assert ((result.adversarial != GREY).any(axis=(2, 3, 4)) <= result.mask).all()
 
 
 def test_a_defence_keeps_the_twin_out_of_the_verdict_and_in_the_attack():
