@@ -1,9 +1,11 @@
 """Search-and-Attack in JAX: find a video's most vulnerable frames, and perturb only those."""
 
 import importlib
+import time
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
+_imported_at = time.time_ns()  # source files that are newer may not be the code that runs
 
 # Names load on first use, so that `sva --help` waits for no JAX, and the core for no PyAV.
 # __init__.pyi lists them again for type checkers.

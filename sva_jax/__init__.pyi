@@ -53,3 +53,4 @@ from sva_jax.video_attack.api import attack_video as attack_video
 from sva_jax.video_attack.attacked import AttackedVideo as AttackedVideo
 
 __version__: str
+_imported_at: int

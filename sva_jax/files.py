@@ -4,10 +4,12 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+
+MOST_COMPILED_BYTES = 2 * 2**30
 
 _DRAFTS = ".partial-"
 
@@ -28,6 +30,20 @@ def cache_folder() -> Path:
 
     folder = os.environ.get("SVA_CACHE") or platformdirs.user_cache_path("sva_jax")
     return local_path(folder).expanduser()
+
+
+def compiled_folder() -> Path:
+    """For programs, which are run as they are found. Those unused the longest make room."""
+    folder = cache_folder() / "compiled"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):  # another process is doing the same
+        facts = {path: path.stat() for path in folder.iterdir() if path.is_file()}
+        size = sum(fact.st_size for fact in facts.values())
+        for path in sorted(facts, key=lambda path: max(facts[path].st_atime, facts[path].st_mtime)):
+            if size > MOST_COMPILED_BYTES:
+                path.unlink()
+                size -= facts[path].st_size
+    return folder
 
 
 @contextmanager

@@ -1,9 +1,10 @@
-"""Run by test_scale.py in processes of their own, which have several devices or hosts."""
+"""Run by tests in processes of their own, which have several devices or hosts."""
 
 import os
 import re
 import signal
 import sys
+import time
 from pathlib import Path
 
 import chex
@@ -11,7 +12,7 @@ import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import sva_jax as sva
-from sva_jax.evaluation.hosts import join_hosts
+from sva_jax.runs.store import Store
 
 GRID = {"methods": ["mog+pgd", "random+fgsm"], "frames": [1, 2], "eps": "8/255", "batch_size": 1}
 TRAINING = {"model": "demo", "data": {"kind": "motions", "count": 8}, "batch_size": 4}
@@ -46,7 +47,13 @@ def sharded_arrays():
 
 def evaluate(videos, out, kill_after="inf", coordinator=None, host=None):
     if coordinator:
-        join_hosts(coordinator, 2, int(host))
+        jax.distributed.initialize(
+            coordinator,
+            2,
+            int(host),
+            coordinator_bind_address=coordinator,
+            cluster_detection_method="deactivate",
+        )
     from tests import toys
 
     def maybe_die(finished, total):
@@ -55,6 +62,29 @@ def evaluate(videos, out, kill_after="inf", coordinator=None, host=None):
 
     models = {"toy": toys.reads_videos(toys.perceptron())}
     sva.evaluate(out=out, data=Path(videos), classifiers=models, on_progress=maybe_die, **GRID)
+
+
+def model():
+    """A factory for the command, which goes wrong as $MISHAP says."""
+    from tests import toys
+
+    mishap, toy = os.environ.get("MISHAP"), toys.reads_videos(toys.perceptron())
+    if mishap == "fails":
+        raise ValueError("Its weights are gone.")
+    if mishap == "is killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if mishap == "is late":
+        time.sleep(35)  # JAX's collectives give up after 30
+    if mishap == "is terminated":
+        append = Store.append
+
+        def append_and_stop(store, kind, entries):
+            append(store, kind, entries)
+            if kind == "records":
+                os.kill(os.getpid(), signal.SIGTERM)
+
+        Store.append = append_and_stop
+    return toy
 
 
 def finetune(out, epochs):

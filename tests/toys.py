@@ -100,3 +100,11 @@ def records(*folders):
     return sorted(
         map(json.loads, lines), key=lambda r: (r["video"], r["method"], r["num_frames"], r["eps"])
     )
+
+
+def with_noise(videos, root):
+    """A `video_folder` again, with the same names and other pixels."""
+    for path in videos.glob("*/*.mkv"):
+        clip = sva.read_clip(path, reads_videos(linear()).spec)
+        sva.write_clip(root / path.relative_to(videos), clip ^ clips(1, 1, np.uint8)[0] // 8)
+    return root

@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from sva_jax.cli import options, startup
-from sva_jax.cli.terminal import activity, output, printable, report_error
+from sva_jax.cli.terminal import activity, output, printable, report_error, report_warning
 from sva_jax.runs.eps import parse_eps
 from sva_jax.video_attack.destinations import result_folders
 
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 
 def attack(
-    videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", help="Video files.")],
+    videos: Annotated[
+        list[Path], typer.Argument(metavar="VIDEO...", help="Video files, or folders of frames.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Results go to DIR/<video's stem>/.")],
     model: options.Model = None,
     weights: options.Weights = None,
@@ -88,13 +90,13 @@ def _parse_frames(text: str) -> int | None:
 def attack_video(
     video: Path, model: "Classifier", settings: "Settings", folder: Path, *, overwrite: bool
 ) -> None:
-    from sva_jax.video.clips import sample_clips
+    from sva_jax.video.clips import sample_clip
     from sva_jax.video_attack.one_video import start_attack
 
     assert model.spec is not None
     started = time.perf_counter()
     with activity(f"Reading {video.name}") as describe:
-        (sampled,) = sample_clips(video, [model.spec], keep_pictures=settings.whole_video)
+        sampled = sample_clip(video, model.spec, report_warning, keep_pictures=settings.whole_video)
         describe("Compiling (slow only the first time)")
         wait = start_attack(str(video), sampled, model, settings)
         describe(f"Attacking {video.name}")
@@ -108,6 +110,8 @@ def _print_record(record: dict[str, Any], folder: Path, seconds: float) -> None:
     from sva_jax.core.result import Status
 
     def prediction(when: str) -> str:
+        if record[f"{when}_class"] is None:
+            return "no prediction"
         return f"{record[f'{when}_class']} ({record[f'{when}_probability']:.1%})"
 
     colour = "green" if record["success"] else "yellow"

@@ -7,7 +7,7 @@ import typer
 
 from sva_jax.cli import options, startup
 from sva_jax.cli.report import report
-from sva_jax.cli.terminal import counting, output, printable, report_warning
+from sva_jax.cli.terminal import activity, counting, output, printable, report_warning
 
 
 def _several(metavar: str, help: str) -> Any:
@@ -54,14 +54,15 @@ def evaluate(
     host: Annotated[int | None, _of_hosts("and which this is, from 0.")] = None,
 ) -> None:
     """Attack a dataset under a grid of models, methods, N and eps."""
-    import jax
+    from sva_jax.evaluation import joining, run
+    from sva_jax.evaluation.hosts import Hosts
 
-    from sva_jax.evaluation import run
-    from sva_jax.evaluation.hosts import join_hosts
-
+    team = Hosts()
     if distributed or (coordinator, hosts, host) != (None, None, None):
-        join_hosts(coordinator, hosts, host)
-    startup.start_jax()
+        with activity("Waiting for the other hosts"):
+            team = joining.join(coordinator, hosts, host)
+    with team.telling_of_failure():
+        startup.start_jax()
     grid: dict[str, Any] = {
         key: values and [part.strip() for value in values for part in value.split(",")]
         for key, values in {
@@ -78,6 +79,7 @@ def evaluate(
             out=out,
             on_progress=on_progress,
             on_warning=report_warning,
+            hosts=team,
             data=data,
             weights=weights,
             limit=limit,
@@ -89,7 +91,7 @@ def evaluate(
             transfer=transfer or None,
             **grid,
         )
-    if jax.process_count() == 1:
+    if team.count == 1:
         report([out])
     else:
         output.print(

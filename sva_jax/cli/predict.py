@@ -7,24 +7,25 @@ from typing import Annotated
 import typer
 
 from sva_jax.cli import options, startup
-from sva_jax.cli.terminal import activity, output, printable
+from sva_jax.cli.terminal import activity, output, printable, report_warning
 
 
 def predict(
-    video: Annotated[Path, typer.Argument(help="A video file.")],
+    video: Annotated[Path, typer.Argument(help="A video file, or a folder of its frames.")],
     model: options.Model = None,
     weights: options.Weights = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a video's five likeliest classes."""
-    from sva_jax.core.classes import top_classes
+    from sva_jax.core.classes import check_finite, top_classes
     from sva_jax.runs.programs import classify
-    from sva_jax.video.clips import read_clip
+    from sva_jax.video.clips import sample_clip
 
     classifier = startup.open_model(model, weights)
     assert classifier.spec is not None and classifier.class_names is not None
     with activity(f"Classifying {video.name}"):
-        logits = classify(classifier, read_clip(video, classifier.spec))
+        logits = classify(classifier, sample_clip(video, classifier.spec, report_warning).clip)
+        check_finite(logits, video)
         best = top_classes(logits, classifier.class_names, 5)
     if as_json:
         print(json.dumps({"video": str(video), **best[0], "top_5": best}))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sva_jax.cli.terminal import report_warning
-from sva_jax.files import cache_folder
+from sva_jax.files import compiled_folder
 from sva_jax.wording import how_to_install
 
 if TYPE_CHECKING:
@@ -33,9 +33,7 @@ def _keep_compiled_code() -> None:
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         with contextlib.suppress(OSError):  # a read-only cache only costs time
-            folder = cache_folder() / "compiled"
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # JAX runs what it finds here
-            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_dir", str(compiled_folder()))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

@@ -43,9 +43,19 @@ def find_class(name: str, class_names: Sequence[str]) -> int:
     raise ValueError(f"The model has no class {name!r}. The nearest are {suggestions}.")
 
 
+def check_finite(logits: np.ndarray, video: object) -> None:
+    if not np.isfinite(logits).all():
+        raise ValueError(
+            f"The model gives NaN or infinite logits for {video}, so it predicts nothing. Look for "
+            "an overflow, or a square root, logarithm or division at zero."
+        )
+
+
 def top_classes(logits: ArrayLike, class_names: Sequence[str], count: int) -> list[dict[str, Any]]:
     """One clip's likeliest classes, each with its `class`, `class_index` and `probability`."""
     values = np.asarray(logits, np.float64)
+    if not np.isfinite(values).all():
+        return []
     probabilities = np.exp(values - np.logaddexp.reduce(values))
     return [
         {"class": class_names[i], "class_index": i, "probability": float(probabilities[i])}

@@ -17,7 +17,7 @@ from sva_jax.video.frame_folders import frame_files
 
 def content_of(video: Video) -> str:
     if isinstance(video.source, Generated):
-        return video.source.digest
+        return video.source.content
     size, digest = 0, hashlib.sha256()
     for path in _files(video.source):
         with path.open("rb") as file:
@@ -29,14 +29,14 @@ def content_of(video: Video) -> str:
 def glance_at(video: Video) -> str:
     """As much of its content as costs next to nothing, which is nothing for a folder of frames."""
     if isinstance(video.source, Generated):
-        return video.source.digest
+        return video.source.content
     return f"{video.source.stat().st_size}-" if video.source.is_file() else ""
 
 
 def stamp_of(video: Video) -> tuple[str, int]:
     """The start of its content, and when it was last written or replaced, in nanoseconds."""
     if isinstance(video.source, Generated):
-        return video.source.digest, 0
+        return video.source.content, 0
     facts = [path.stat() for path in _files(video.source)]
     touched = max(max(fact.st_mtime_ns, fact.st_ctime_ns) for fact in facts)
     return f"{sum(fact.st_size for fact in facts)}-", touched
@@ -54,7 +54,7 @@ def not_among(videos: Sequence[Video], others: Sequence[Video]) -> list[Video]:
         if isinstance(video.source, Path):
             with suppress(ValueError, OSError):
                 return _files(video.source)[0].stat().st_size
-        return video.source if isinstance(video.source, Path) else video.source.digest
+        return video.source if isinstance(video.source, Path) else video.source.content
 
     @cache
     def contents_of_size(wanted: object) -> set[str]:

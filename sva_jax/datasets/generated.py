@@ -20,7 +20,7 @@ def motions(count: int, spec: ClipSpec) -> Iterator[Video]:
 
     for index in range(count):
         motion = list(MOTIONS)[index % len(MOTIONS)]
-        source = Generated(partial(draw, motion, index), f"motion-{index}.")
+        source = Generated(partial(draw, motion, index), f"0-motion-{index}.")
         yield Video(f"{motion}/{index:06}", motion, source)
 
 
@@ -55,7 +55,8 @@ def tfds_videos(root: Path, name: str | None, split: str) -> Iterator[Video]:
         stored = undecoded[index].features.feature
         (number,) = stored["label"].int64_list.value
         pictures = (stored[key].SerializeToString() for key in sorted(stored) if "video" in key)
-        source = Generated(partial(frames, index), hashlib.sha256(b"".join(pictures)).hexdigest())
+        digest = hashlib.sha256(b"".join(pictures)).hexdigest()[:32]
+        source = Generated(partial(frames, index), f"0-{digest}")
         label = info.features["label"].int2str(number)
         yield Video(f"{split}/{index:07}", label, source)
 

@@ -14,7 +14,7 @@ class Generated(NamedTuple):
     """A video that is not on the disk by itself."""
 
     frames: Callable[[], Any]
-    digest: str  # of whatever decides its frames
+    content: str  # "0-", for it has no file, and a hash of whatever decides its frames
 
 
 class Video(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from sva_jax.core.verdict import decide
 from sva_jax.datasets.loading import Loaded
 from sva_jax.evaluation.attacking import Answer
 from sva_jax.evaluation.plan import Plan
@@ -58,9 +59,9 @@ class Judges:
         if (place := (title, position, crf)) not in self._clean:
             self._clean[place] = logits(clean())
         after, label = logits(attacked), int(plan.labels[title][position])
-        target, rank = plan.target(title, position), rank_of(label, after)
+        before, target = self._clean[place], plan.target(title, position)
         return {
-            "clean_rank": rank_of(label, self._clean[place]),
-            "adversarial_rank": rank,
-            "success": rank > 1 if target is None else rank_of(target, after) == 1,
+            "clean_rank": rank_of(label, before),
+            "adversarial_rank": rank_of(label, after),
+            "success": bool(decide(before, after, label, target).success),
         }

@@ -6,7 +6,7 @@ import numpy as np
 from sva_jax.core.pixels import LEVELS
 from sva_jax.engine.api import mog_scores
 from sva_jax.engine.classifier import Classifier
-from sva_jax.runs.programs import call_kept
+from sva_jax.runs.programs import call_kept, classify
 
 _ROUNDING = 1e-4
 
@@ -14,6 +14,8 @@ _ROUNDING = 1e-4
 def check_model(title: str, model: Classifier, clip: np.ndarray) -> None:
     """Raises on softmax output, unannounced randomness, coupled clips or no gradient."""
     key = jax.random.key(0)
+    if not np.isfinite(classify(model, clip, key)).all():
+        return  # nothing can be told from it, and its records will be flagged
     is_ours = model.traits.gives_logits
     try:
         if not is_ours:

@@ -21,9 +21,12 @@ from sva_jax.evaluation.config import Config
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.names import method_name
 from sva_jax.models.loading import name_of
-from sva_jax.runs.resuming import describe_model, describe_videos, environment
+from sva_jax.runs.identity import describe_contents, describe_labels, describe_model
+from sva_jax.runs.resuming import environment, sampling_as_before
 from sva_jax.runs.store import FORMAT_VERSION, SettingKey
 from sva_jax.video.sampling import SampledClip
+
+Described = Mapping[str, dict[str, Any]]  # models, by their titles
 
 
 class Setting(NamedTuple):
@@ -68,10 +71,10 @@ class Plan:
         draw = int.from_bytes(seeded_bytes(self.config.seed, self.videos[position].name)[8:16])
         return (int(self.labels[title][position]) + 1 + draw % (classes - 1)) % classes
 
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self, hosts: int) -> dict[str, Any]:
         """The contents of run.json. Two runs may share records only if `experiment` is equal."""
         config = self.config
-        labels = (numbers.tolist() for numbers in self.labels.values())
+        labels = {title: numbers.tolist() for title, numbers in self.labels.items()}
         return {
             "version": FORMAT_VERSION,
             "experiment": {
@@ -79,24 +82,28 @@ class Plan:
                 "methods": [method.to_dict() for method in config.methods],
                 **config.model_dump(exclude={"data", "models", "methods", "limit", "batch_size"}),
                 "whole_video": config.attacks_whole_videos,
-                "videos and labels": describe_videos(self.videos, *labels),
+                "frame_rate": config.data.frame_rate,
+                "videos and labels": describe_labels(self.videos, *labels.values()),
             },
             "dataset": config.data.title,
             "config": config.model_dump(mode="json"),
             **environment(),
-            "hosts": jax.process_count(),
+            "hosts": hosts,
             "settings": [setting.key._asdict() for setting in self.settings],
             "unmatched_classes": self.unmatched,
             "missing_before_sampling": self.missing,
             "videos": [video.name for video in self.videos],
+            "contents": describe_contents(self.videos),
+            "labels": labels,
         }
 
 
-def make_plan(config: Config, classifiers: Mapping[str, Classifier]) -> Plan:
+def make_plan(config: Config, classifiers: Mapping[str, Classifier], earlier: Described) -> Plan:
+    """`earlier` has the models of the run that this one may resume."""
     for eps in config.eps:
         check_eps(eps, np.dtype(config.pixels))
     config.data.check_present()
-    models = _load(config, classifiers)
+    models = _load(config, classifiers, earlier)
     videos = config.data.videos([model.class_names or () for model in models.values()])
     matches = _match(config, videos, models)
     matched = set.intersection(*map(set, matches.values()))
@@ -116,15 +123,19 @@ def make_plan(config: Config, classifiers: Mapping[str, Classifier]) -> Plan:
     return Plan(config, models, videos, labels, settings, dict(unmatched), missing)
 
 
-def _load(config: Config, classifiers: Mapping[str, Classifier]) -> dict[str, Classifier]:
+def _load(
+    config: Config, classifiers: Mapping[str, Classifier], earlier: Described
+) -> dict[str, Classifier]:
     models = {}
     for entry in config.models:
         model = entry.load(classifiers, dtype=config.dtype, protocol=config.protocol)
-        title = entry.name or name_of(model)
-        if entry.defence:
-            model, title = defend(model, entry.defence), f"{title} + {entry.defence}"
-        if (title := entry.title or title) in models:
+        name = entry.name or name_of(model)
+        title = entry.title or (f"{name} + {entry.defence}" if entry.defence else name)
+        if title in models:
             raise ValueError("Two models have the same name. Give each its own title.")
+        model = sampling_as_before(model, earlier.get(title), entry.spec)
+        if entry.defence:
+            model = defend(model, entry.defence)
         if entry.attack:
             check_count("frames", max(config.frames), 1, model.spec.num_frames)  # type: ignore[union-attr]
         models[title] = model

@@ -27,26 +27,26 @@ def outcome(attacked: AttackedClip, label: int, names: tuple[str, ...]) -> dict[
         "cost": float(result.gradient_passes + result.forward_passes / 2),
         "status": int(result.status),
         "short_video": attacked.sampled.is_short,
+        "damaged_video": attacked.sampled.footage.damage is not None,
+        "scores": [float(f"{score:.6g}") for score in attacked.scores],
     }
 
 
-def rank_of(label: int, logits: np.ndarray) -> int:
-    return _ranking(logits).index(label) + 1
+def rank_of(label: int, logits: np.ndarray) -> int | None:
+    """From 1. NaN or infinity gives no ranking at all."""
+    if not np.isfinite(logits).all():
+        return None
+    return int((logits > logits[label]).sum() + (logits[:label] == logits[label]).sum()) + 1
 
 
-def _ranking(logits: np.ndarray) -> list[int]:
-    """Best first, with NaN last."""
-    return np.argsort(-logits, kind="stable").tolist()
+def margin_of(label: int, logits: np.ndarray) -> float:
+    return float(logits[label] - np.delete(logits, label).max())
 
 
 def _prediction(
     prefix: str, logits: np.ndarray, label: int, names: tuple[str, ...]
 ) -> dict[str, Any]:
-    best = _ranking(logits)[0]
-    margin = float(logits[label] - np.delete(logits, label).max())
-    return {
-        f"{prefix}_prediction": best,
-        f"{prefix}_class": names[best],
-        f"{prefix}_rank": rank_of(label, logits),
-        f"{prefix}_margin": margin if np.isfinite(margin) else None,
-    }
+    best, rank = int(logits.argmax()), rank_of(label, logits)
+    facts = {"prediction": best, "class": names[best], "rank": rank}
+    facts["margin"] = rank and margin_of(label, logits)
+    return {f"{prefix}_{name}": fact if rank else None for name, fact in facts.items()}

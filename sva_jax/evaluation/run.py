@@ -5,30 +5,26 @@ import itertools
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from sva_jax.datasets.loading import Loaded, load
 from sva_jax.engine.classifier import Classifier
-from sva_jax.evaluation import hosts
 from sva_jax.evaluation.attacking import Answer, Attacker
-from sva_jax.evaluation.config import load_config
+from sva_jax.evaluation.config import Config, load_config
+from sva_jax.evaluation.finished import Finished
+from sva_jax.evaluation.hosts import Hosts, hosts_of_this_program
 from sva_jax.evaluation.judging import Judges
 from sva_jax.evaluation.model_checks import check_model
 from sva_jax.evaluation.plan import Plan, make_plan
 from sva_jax.evaluation.records import outcome
-from sva_jax.files import PathLike
+from sva_jax.files import PathLike, local_path
+from sva_jax.runs.resuming import claimed
 from sva_jax.runs.statistics import chance_warning
-from sva_jax.runs.store import (
-    Record,
-    Store,
-    open_store,
-    read_entries,
-    read_records,
-)
+from sva_jax.runs.store import MANIFEST, Record, Store, read_entries, read_manifest
 
 _CLIPS_BEFORE_WARNING = 20
 
@@ -40,6 +36,7 @@ def evaluate(
     classifiers: Mapping[str, Classifier] | None = None,
     on_progress: Callable[[int, int], None] = lambda finished, total: None,
     on_warning: Callable[[str], None] = warnings.warn,
+    hosts: Hosts | None = None,
     **overrides: Any,
 ) -> Path:
     """Attacks a dataset under a grid of settings, and resumes if `out` holds the same run.
@@ -49,7 +46,8 @@ def evaluate(
         out: The folder for the records.
         classifiers: Your own models, by name. They are the default for `models`.
         on_progress: Hears how many of this host's records are finished, and of how many.
-        on_warning: Hears of skipped videos and of accuracy near chance.
+        on_warning: Hears of skipped and damaged videos, and of accuracy near chance.
+        hosts: Those that share the work. The default is the processes of `jax.distributed`.
         **overrides: Replace the config's keys, as in `data="videos", frames=[1, 2]`.
 
     Returns:
@@ -57,11 +55,24 @@ def evaluate(
     """
     if classifiers and config is None:
         overrides.setdefault("models", list(classifiers))
-    plan = make_plan(load_config(config, **overrides), classifiers or {})
-    manifest, attacker = plan.manifest(), Attacker(plan)
-    hosts.check_same_everywhere(manifest["experiment"])
-    with open_store(Path(out), manifest, jax.process_index()) as store:
-        done = hosts.done_anywhere(_done_in(store.folder, manifest))
+    hosts = hosts or hosts_of_this_program()
+    with ExitStack() as lock:
+        with hosts.telling_of_failure():
+            store, settings = Store(local_path(out), hosts.index), load_config(config, **overrides)
+            plan = make_plan(settings, classifiers or {}, _earlier_models(store.folder))
+            manifest, attacker = plan.manifest(hosts.count), Attacker(plan)
+            here = Finished(store.folder, plan)
+            lock.enter_context(
+                claimed(
+                    store.folder / MANIFEST,
+                    manifest,
+                    defaults=Config.defaults(manifest["experiment"]) | {"whole_video": False},
+                    has_begun=store.has_records,
+                    check_videos=lambda earlier: here.read(manifest),
+                    host=hosts.index,
+                )
+            )
+        done = hosts.agree(manifest, here.done)
         order = np.random.default_rng(0).permutation(len(done))  # so a part is a fair sample
         share = hosts.own_share(order[~done[order].all(axis=1)])
         total, finished = int((~done[share]).sum()), 0
@@ -75,6 +86,7 @@ def evaluate(
                 for title, model in plan.models.items():
                     check_model(title, model, plan.clip_for(title, batch[0]).clip)
             judges = Judges(plan)
+            store.append("videos", (_stamp(one, plan) for one in batch))
             for answers in attacker.answers(batch, done):
                 records = [
                     _record(one, plan, store.folder) | judges.verdicts(one) for one in answers
@@ -83,17 +95,13 @@ def evaluate(
                 accuracy.watch(records)
                 finished += len(records)
                 on_progress(finished, total)
-    if not finished and not done.any() and jax.process_count() == 1:
+    if not finished and not done.any() and hosts.count == 1:
         raise ValueError(f"No video could be read. {out} has the reasons, in skipped-000.jsonl.")
     return Path(out)
 
 
-def _done_in(folder: Path, manifest: Record) -> np.ndarray:
-    """(videos, settings): which records the folder has."""
-    done = np.zeros((len(manifest["videos"]), len(manifest["settings"])), bool)
-    for place, _ in read_records(folder, manifest):
-        done[place] = True
-    return done
+def _earlier_models(folder: Path) -> Record:
+    return read_manifest(folder)["experiment"]["models"] if Store(folder, 0).has_records() else {}
 
 
 def _without_faults(
@@ -104,6 +112,8 @@ def _without_faults(
     for loaded in videos:
         video = plan.videos[loaded.position]
         if loaded.fault is None:
+            if damage := loaded.clips[0].footage.damage:
+                warn(f"{video.name} {damage}")
             yield loaded
         elif video.name not in noted:
             reason = "broken" if video.exists else "missing"
@@ -114,12 +124,17 @@ def _without_faults(
                 warn(f"Skipped: {loaded.fault}")
 
 
+def _stamp(loaded: Loaded, plan: Plan) -> Record:
+    return {"video": plan.videos[loaded.position].name, "touched": loaded.touched}
+
+
 def _record(answer: Answer, plan: Plan, folder: Path) -> Record:
     position = answer.loaded.position
     video, key = plan.videos[position], plan.settings[answer.column].key
     label, names = int(plan.labels[key.model][position]), plan.models[key.model].class_names
     record = {
         "video": video.name,
+        "content": answer.loaded.content,
         **key._asdict(),
         **outcome(answer.attacked, label, names or ()),
     }

@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
-from sva_jax.files import PathLike, staged
+from sva_jax.files import PathLike, local_path, staged
 from sva_jax.reporting import tables
 from sva_jax.reporting.exhibits import Figures, exhibits
 from sva_jax.reporting.plots import accuracy_plot, positions_plot
@@ -38,7 +38,7 @@ class _Plot(NamedTuple):
 
 def write_report(*folders: PathLike, out: PathLike | None = None) -> list[RunSummary]:
     """Writes report.html, .md, .csv and .tex and the plots, by default in <first folder>/report."""
-    runs = summarise([Path(folder) for folder in folders])
+    runs = summarise([local_path(folder) for folder in folders])
     plots = [_plots(run, f"-{n}" if len(runs) > 1 else "") for n, run in enumerate(runs, 1)]
     left_out = [(run.title, *entry) for run in runs for entry in run.left_out]
     texts = {

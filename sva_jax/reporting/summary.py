@@ -1,6 +1,5 @@
 """Merges hosts' records and counts them, one line at a time."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sva_jax.core.result import Status
+from sva_jax.reporting.merging import group_into_runs
 from sva_jax.runs.statistics import chance_warning
 from sva_jax.runs.store import (
     Record,
@@ -19,6 +19,11 @@ from sva_jax.runs.store import (
     read_records,
 )
 from sva_jax.wording import first_few
+
+_MARKS = {
+    "short_video": "shorter than the model expects",
+    "damaged_video": "damaged, so read as a player shows them",
+}
 
 
 @dataclass
@@ -48,10 +53,11 @@ class Tally:
 
 def _facts(verdict: Record, is_ok: bool) -> list[str]:
     """What holds of one clip before and after an attack."""
-    before, worst = verdict["clean_rank"], max(verdict["clean_rank"], verdict["adversarial_rank"])
+    before, after = (verdict[f"{when}_rank"] or np.inf for when in ("clean", "adversarial"))
+    worst = max(before, after)
     facts = {
         "clips": True,
-        "flagged": not is_ok,
+        "flagged": not is_ok or worst == np.inf,
         "clean_top1": before == 1,
         "clean_top5": before <= 5,
         "attacked_top1": is_ok and worst == 1,
@@ -72,13 +78,11 @@ class RunSummary:
 
 
 def summarise(folders: Sequence[Path]) -> list[RunSummary]:
-    """One summary for each experiment. Folders of the same one, as from several hosts, merge."""
-    runs: dict[str, list[Path]] = defaultdict(list)
-    for folder in folders:
-        runs[json.dumps(read_manifest(folder)["experiment"], sort_keys=True)].append(folder)
-    summaries = [_summarise_run(same) for same in runs.values()]
+    """One summary for each run."""
+    runs = group_into_runs(folders)
+    summaries = [_summarise_run(same) for same in runs]
     titles = Counter(summary.title for summary in summaries)
-    for summary, same in zip(summaries, runs.values(), strict=True):
+    for summary, same in zip(summaries, runs, strict=True):
         if titles[summary.title] > 1:
             summary.title += f" ({same[0]})"
     return summaries
@@ -88,13 +92,15 @@ def _summarise_run(folders: list[Path]) -> RunSummary:
     manifest = read_manifest(folders[0])
     videos, top5 = manifest["videos"], manifest["experiment"]["top5"]
     tallies = {SettingKey.of(setting): Tally(top5) for setting in manifest["settings"]}
-    seen, short = np.zeros((len(videos), len(tallies)), bool), set()
+    seen = np.zeros((len(videos), len(tallies)), bool)
+    marked: dict[str, set[str]] = {mark: set() for mark in _MARKS}
     for folder in folders:
         for place, record in read_records(folder, manifest):
             if not seen[place]:
                 seen[place] = True
                 tallies[SettingKey.of(record)].add(record)
-                short.update([record["video"]] if record["short_video"] else [])
+                for mark in filter(record.get, _MARKS):
+                    marked[mark].add(record["video"])
 
     skipped = {e["video"]: e["reason"] for f in folders for e in read_entries(f, "skipped")}
     left_out = [(video, "missing") for video in manifest["missing_before_sampling"]]
@@ -103,7 +109,7 @@ def _summarise_run(folders: list[Path]) -> RunSummary:
     ]
     tallies = {key: tally for key, tally in tallies.items() if tally.counts}
     warnings = [*_unfinished(manifest, folders, left_out), *_doubts(manifest, tallies)]
-    notes = _notes(manifest, int(seen.any(axis=1).sum()), sorted(short), left_out)
+    notes = _notes(manifest, int(seen.any(axis=1).sum()), marked, left_out)
     return RunSummary(manifest["dataset"], manifest, tallies, warnings, notes, left_out)
 
 
@@ -132,22 +138,22 @@ def _doubts(manifest: Record, tallies: dict[SettingKey, Tally]) -> list[str]:
             )
         if flagged := sum(counts["flagged"] for counts in own):
             doubts.append(
-                f"{title} had a zero or non-finite gradient in {flagged} records, "
+                f"{title} had a zero gradient, NaN or infinity in {flagged} records, "
                 "which never count as robust."
             )
     return [doubt for doubt in doubts if doubt]
 
 
 def _notes(
-    manifest: Record, evaluated: int, short: list[str], left_out: list[tuple[str, str]]
+    manifest: Record, evaluated: int, marked: dict[str, set[str]], left_out: list[tuple[str, str]]
 ) -> list[str]:
     notes = [f"Videos evaluated: {evaluated}."]
     if manifest["experiment"]["targeted"]:
         notes.append("Targeted: a clip is fooled only if it reaches a wrong class drawn at random.")
     if manifest["experiment"]["whole_video"]:
         notes.append("Whole videos were attacked, so N and the changes are the videos' own.")
-    if short:
-        notes.append(f"Evaluated, but shorter than the model expects: {_some(short)}.")
+    for mark, names in marked.items():
+        notes += [f"Evaluated, but {_MARKS[mark]}: {_some(sorted(names))}."] if names else []
     for reason in ("missing", "broken"):
         if videos := [video for video, why in left_out if why == reason]:
             notes.append(f"Skipped as {reason}: {_some(videos)}.")

@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_origin
 
@@ -25,6 +25,11 @@ ConfigPath = Annotated[Path, AfterValidator(located)]  # relative to the config'
 
 class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, arbitrary_types_allowed=True)
+
+    @classmethod
+    def defaults(cls, keys: Iterable[str]) -> dict[str, Any]:
+        """Of those keys that are fields."""
+        return {key: cls.model_fields[key].default for key in keys if key in cls.model_fields}
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -1,9 +1,8 @@
 """A folder that holds one run: the same run may go on in it, and no other."""
 
 import dataclasses
-import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -11,14 +10,17 @@ from typing import Any
 
 import filelock
 import jax
-import numpy as np
 
 from sva_jax import __version__
-from sva_jax.datasets.videos import Video
 from sva_jax.engine.classifier import Classifier
 from sva_jax.files import staged
+from sva_jax.runs.identity import Experiment, differences
 
 Manifest = dict[str, Any]  # with a "version", and an "experiment" that a resumed run must match
+
+_OF_THE_START = ("config", "versions", "device")
+# I3D's sampling as runs of format 1 stored it, and as it is now.
+_I3D_SAMPLING = {"stride": (2, 1), "frame_rate": (None, 25)}
 
 
 @contextmanager
@@ -26,14 +28,15 @@ def claimed(
     path: Path,
     manifest: Manifest,
     *,
+    defaults: Experiment,
     has_begun: Callable[[], bool],
-    implied: Mapping[str, Any] | None = None,
+    check_videos: Callable[[Manifest], None],
     host: int = 0,
 ) -> Iterator[None]:
-    """Writes the manifest at `path` or, once the run has begun, checks that it is the same.
+    """Writes the manifest at `path`, unless another run has begun there.
 
-    `implied` has the values of keys that an earlier manifest may lack. The folder stays locked
-    until the block or this process ends, however it ends.
+    `check_videos` gets the earlier manifest. The folder stays locked until the block or this
+    process ends, however it ends.
     """
     folder = path.parent
     folder.mkdir(parents=True, exist_ok=True)
@@ -43,19 +46,33 @@ def claimed(
         raise BlockingIOError(f"Another run is writing to {folder} right now.") from None
     with lock:
         if has_begun():
-            earlier = {**(implied or {}), **read_manifest(path, manifest["version"])["experiment"]}
-            now = json.loads(json.dumps(manifest["experiment"]))
-            if different := [name for name, value in earlier.items() if now.get(name) != value]:
-                raise FileExistsError(
-                    f"{folder} holds a run with other {', '.join(different)} (see its "
-                    f"{path.name}). Choose another --out."
-                )
-        else:
-            if path.exists():  # a run that never began may be replaced, but no stranger's file
-                read_manifest(path, manifest["version"])
-            with staged(path) as draft:
-                draft.write_text(json.dumps(manifest, indent=1) + "\n")
+            earlier = read_manifest(path, manifest["version"])
+            if different := differences(earlier["experiment"], manifest["experiment"], defaults):
+                raise another_run(folder, f"other {', '.join(different)} (see its {path.name})")
+            check_videos(earlier)
+            manifest = manifest | {key: earlier[key] for key in _OF_THE_START}
+        elif path.exists():  # a run that never began may be replaced, but no stranger's file
+            read_manifest(path, manifest["version"])
+        with staged(path) as draft:
+            draft.write_text(json.dumps(manifest, indent=1, allow_nan=False) + "\n")
         yield
+
+
+def another_run(folder: Path, difference: str) -> FileExistsError:
+    return FileExistsError(f"{folder} holds a run with {difference}. Choose another --out.")
+
+
+def sampling_as_before(model: Classifier, earlier: Any, chosen: Collection[str]) -> Classifier:
+    """A run that began under I3D's former default goes on under it, but for `chosen` fields."""
+    if not earlier or getattr(model.apply_fn, "architecture", None) != "i3d":
+        return model
+    assert model.spec is not None
+    former: Any = {
+        field: values[0]
+        for field, values in _I3D_SAMPLING.items()
+        if field not in chosen and (earlier["spec"][field], getattr(model.spec, field)) == values
+    }
+    return dataclasses.replace(model, spec=dataclasses.replace(model.spec, **former))
 
 
 def read_manifest(path: Path, newest_version: int) -> Manifest:
@@ -64,7 +81,7 @@ def read_manifest(path: Path, newest_version: int) -> Manifest:
     manifest = parse_versioned(path.read_bytes(), str(path), newest_version)
     if "experiment" not in manifest:
         raise ValueError(f"{path} is not from sva.")
-    return manifest
+    return {"contents": [], **manifest}
 
 
 def parse_versioned(text: bytes, place: str, newest_version: int) -> dict[str, Any]:
@@ -76,21 +93,6 @@ def parse_versioned(text: bytes, place: str, newest_version: int) -> dict[str, A
     if is_newer:
         raise ValueError(f"{place} has format version {entry['version']}, so upgrade sva_jax.")
     return entry
-
-
-def describe_model(model: Classifier) -> dict[str, Any]:
-    weights = hashlib.sha256()
-    for leaf in jax.tree.leaves(model):
-        is_key = jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
-        weights.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
-    assert model.spec is not None and model.class_names is not None
-    spec = dataclasses.asdict(model.spec)
-    return {"weights_sha256": weights.hexdigest(), "classes": len(model.class_names), "spec": spec}
-
-
-def describe_videos(videos: Sequence[Video], *labels: list[Any]) -> str:
-    labelled = [[video.name for video in videos], *labels]
-    return hashlib.sha256(json.dumps(labelled).encode()).hexdigest()
 
 
 def environment() -> dict[str, Any]:

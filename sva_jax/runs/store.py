@@ -3,15 +3,14 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sva_jax.runs import resuming
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "run.json"
-# What an experiment means when it leaves these keys out.
+# What the earliest runs meant by leaving these keys out.
 _IMPLIED = {"pixels": "uint8", "top5": True, "targeted": False}
 _IMPLIED |= {"whole_video": False, "crf": [], "transfer": False}
 
@@ -40,8 +39,13 @@ def read_manifest(folder: Path) -> Record:
     return {**manifest, "experiment": _IMPLIED | manifest["experiment"]}
 
 
+def with_grid(manifest: Record) -> Record:
+    """Its experiment and its order of settings. If those are equal, so are records' places."""
+    return manifest["experiment"] | {"settings": manifest["settings"]}
+
+
 def read_entries(folder: Path, kind: str) -> Iterator[Record]:
-    """Every host's "records" or "skipped". A line without its end was cut off, and is not one."""
+    """Every host's "records", "videos" or "skipped". A line without its end was cut off."""
     for path in sorted(folder.glob(f"{kind}*.jsonl")):
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
@@ -66,6 +70,9 @@ class Store:
     def __init__(self, folder: Path, host: int) -> None:
         self.folder, self._host = folder, host
 
+    def has_records(self) -> bool:
+        return any(self.folder.glob("records*.jsonl"))
+
     def append(self, kind: str, entries: Iterable[Record]) -> None:
         """Returns once the entries are on the disk."""
         path = self.folder / host_file(kind, self._host)
@@ -88,16 +95,3 @@ def _drop_unfinished_line(file: Any) -> None:
         whole -= 1
     if whole < end:
         file.truncate(whole)
-
-
-@contextmanager
-def open_store(folder: Path, manifest: Record, host: int) -> Iterator[Store]:
-    """Starts a run, or resumes the same one."""
-
-    def has_begun() -> bool:
-        return any(folder.glob("records*.jsonl"))
-
-    with resuming.claimed(
-        folder / MANIFEST, manifest, has_begun=has_begun, implied=_IMPLIED, host=host
-    ):
-        yield Store(folder, host)

@@ -43,7 +43,8 @@ class Config(Section):
     def splits(self) -> tuple[DataConfig, DataConfig | None]:
         """For training and for validation. A dataset with official splits gives both."""
         data = self.data
-        if data.kind not in ("ucf101", "hmdb51", "tfds") or "split" in data.model_fields_set:
+        has_both = data.kind in ("ucf101", "hmdb51", "tfds") and not data.splits.is_file()
+        if not has_both or "split" in data.model_fields_set:
             return data, self.validation
         return data.model_copy(update={"split": "train"}), self.validation or data
 

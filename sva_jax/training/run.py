@@ -17,17 +17,28 @@ from sva_jax.datasets.loading import load
 from sva_jax.datasets.videos import Video
 from sva_jax.engine.classifier import Classifier
 from sva_jax.engine.sharding import local_shardings
-from sva_jax.files import PathLike, staged
+from sva_jax.files import PathLike, local_path, staged
 from sva_jax.models.loading import Ported, save_model
 from sva_jax.runs.config_files import read_config
-from sva_jax.runs.resuming import claimed, describe_model, describe_videos, environment
+from sva_jax.runs.identity import describe_contents, describe_labels, describe_model, disagreements
+from sva_jax.runs.resuming import (
+    Manifest,
+    another_run,
+    claimed,
+    environment,
+    read_manifest,
+    sampling_as_before,
+)
 from sva_jax.training.augmenting import training_batches
 from sva_jax.training.checkpoints import Diary, open_checkpoints
 from sva_jax.training.classes import labels_of, with_head_for
 from sva_jax.training.config import Config
+from sva_jax.training.splits import training_and_validation
 from sva_jax.training.step import Trainer
+from sva_jax.wording import first_few
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MANIFEST = "finetuning.json"
 _SECONDS_BETWEEN_CHECKPOINTS = 300
 
 
@@ -53,14 +64,20 @@ def finetune(
     Returns:
         The weights file, for `load_model`.
     """
-    settings, folder, warn = read_config(Config, config, overrides), Path(out), cache(on_warning)
-    everywhere, split = local_shardings()
+    settings, warn = read_config(Config, config, overrides), cache(on_warning)
+    folder, (everywhere, split) = local_path(out), local_shardings()
     if settings.batch_size % (devices := jax.local_device_count()):
         raise ValueError(f"batch_size must be a multiple of the number of devices, {devices}.")
-    videos, held_out = (_present(data.videos(), warn) if data else [] for data in settings.splits)
+    settings.data.check_present()
+    weights, stored = folder / "model.safetensors", folder / "checkpoint"
+    has_begun = weights.exists() or any(stored.glob("[0-9]*"))
     model = settings.model.load({}, dtype=settings.dtype, protocol=settings.protocol)
     if not isinstance(model.apply_fn, Ported):
         raise ValueError("Only the networks that sva models lists can be fine-tuned.")
+    if has_begun:
+        earlier = read_manifest(folder / MANIFEST, FORMAT_VERSION)["experiment"]["model"]
+        model = sampling_as_before(model, earlier, settings.model.spec)
+    videos, held_out = training_and_validation(settings, model.class_names or (), warn)
     manifest = _manifest(settings, model, videos)
     model = with_head_for(videos, model, settings.seed)
     labels, held_out_labels = labels_of(videos, model), labels_of(held_out, model)
@@ -72,10 +89,20 @@ def finetune(
         head_only=settings.train == "head",
         updates_statistics=settings.train == "all" and settings.batch_norm == "update",
     )
-    weights, stored = folder / "model.safetensors", folder / "checkpoint"
-    has_begun = weights.exists() or any(stored.glob("[0-9]*"))
+
+    def check_videos(earlier: Manifest) -> None:
+        if places := disagreements(earlier["contents"], manifest["contents"]):
+            names = first_few([videos[place].name for place in places])
+            raise another_run(folder, f"other videos by these names: {names}")
+
     with (
-        claimed(folder / "finetuning.json", manifest, has_begun=lambda: has_begun),
+        claimed(
+            folder / MANIFEST,
+            manifest,
+            defaults=Config.defaults(manifest["experiment"]),
+            has_begun=lambda: has_begun,
+            check_videos=check_videos,
+        ),
         open_checkpoints(stored) as checkpoints,
     ):
         state, diary = checkpoints.latest_or(
@@ -107,20 +134,20 @@ def finetune(
     return weights
 
 
-def _present(videos: list[Video], warn: Callable[[str], None]) -> list[Video]:
-    if missing := [video.name for video in videos if not video.exists]:
-        warn(f"{len(missing)} of {len(videos)} listed videos are missing, such as {missing[0]}.")
-    return [video for video in videos if video.exists]
-
-
 def _manifest(settings: Config, model: Classifier, videos: list[Video]) -> dict[str, Any]:
     experiment = {
         "model": describe_model(model),
-        "videos and labels": describe_videos(videos, [video.label for video in videos]),
+        "videos and labels": describe_labels(videos, [video.label for video in videos]),
+        "frame_rate": settings.data.frame_rate,
         **settings.model_dump(exclude={"data", "validation", "model", "epochs"}),
     }
-    config = settings.model_dump(mode="json")
-    return {"version": FORMAT_VERSION, "experiment": experiment, "config": config, **environment()}
+    return {
+        "version": FORMAT_VERSION,
+        "experiment": experiment,
+        "config": settings.model_dump(mode="json"),
+        **environment(),
+        "contents": describe_contents(videos),
+    }
 
 
 def _validate(

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from sva_jax.core.classes import check_finite
 from sva_jax.engine.api import search_and_attack
 from sva_jax.engine.checks import check_count
 from sva_jax.engine.classifier import Classifier
@@ -43,6 +44,7 @@ def attack_video(
     check_count("num_frames", num_frames, 0, model.spec.num_frames)
     sampled = sample_clip(Path(path), model.spec, keep_pictures=True)
     source = Source(model, sampled)
+    check_finite(source.clean_logits, path)
     label = int(source.clean_logits.argmax()) if label is None else label
     options["num_frames"] = min(num_frames, len(source.frames))
     options["targets"] = None if target is None else np.array([target])

@@ -42,6 +42,11 @@ class AttackedClip:
         return np.subtract(attacked, to_unit_range(clean), dtype=np.float64) * LEVELS
 
     @property
+    def scores(self) -> list[float]:
+        """Finite, as JSON needs them."""
+        return np.nan_to_num(self.result.scores).tolist()
+
+    @property
     def size(self) -> int:
         """How many values the attack could choose among."""
         return self.sampled.clip.size

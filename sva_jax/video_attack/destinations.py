@@ -5,15 +5,18 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from sva_jax.files import local_path
+
 RESULT_FILES = ("adversarial.mkv", "summary.png", "result.json")
 
 
 def result_folders(videos: Sequence[Path], out: Path, *, overwrite: bool) -> list[Path]:
     """`out/<stem>` for each video. Raises if one would replace another, or an earlier result."""
+    out = local_path(out)
     folders = [out / (video.stem if video.stem.strip(".") else video.name) for video in videos]
     owners: dict[str, Path] = {}
     for video, folder in zip(videos, folders, strict=True):
-        if not video.is_file():
+        if not video.exists():
             raise FileNotFoundError(f"There is no video file at {video}.")
         # Many file systems take these for the same name.
         name = unicodedata.normalize("NFC", folder.name).casefold()
@@ -31,7 +34,9 @@ def result_folders(videos: Sequence[Path], out: Path, *, overwrite: bool) -> lis
 
 def check_free(folder: Path, *, overwrite: bool) -> None:
     """Raises unless results can be written to this folder without replacing anything unasked."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    existing = next(
+        path for path in (local_path(folder), *folder.absolute().parents) if path.exists()
+    )
     if not existing.is_dir():
         raise NotADirectoryError(f"{existing} is a file, so results cannot go in it.")
     if existing == folder and any(folder.iterdir()) and not overwrite:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from sva_jax import __version__
-from sva_jax.core.classes import top_classes
+from sva_jax.core.classes import check_finite, top_classes
 from sva_jax.core.pixels import whole_levels
 from sva_jax.core.result import Status
 from sva_jax.engine.api import search_and_attack
@@ -27,7 +27,7 @@ from sva_jax.video_attack.attacked import AttackedClip
 from sva_jax.video_attack.destinations import RESULT_FILES
 from sva_jax.video_attack.source import Source
 
-RESULT_VERSION = 1
+RESULT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ class VideoAttack:
         """The contents of result.json."""
         settings, result, names = self.settings, self.attacked.result, self.model.class_names
         assert names is not None and self.model.spec is not None
-        outcome = "fooled" if result.success else "survived"
+        unfooled = "survived" if result.status == Status.OK else "inconclusive"
+        outcome = "fooled" if result.success else unfooled
         return {
             "version": RESULT_VERSION,
             "video": self.video,
@@ -83,8 +84,9 @@ class VideoAttack:
             "status": Status(int(result.status)).name.lower(),
             "forward_passes": int(result.forward_passes),
             "gradient_passes": int(result.gradient_passes),
-            "scores": result.scores.tolist(),
+            "scores": self.attacked.scores,
             "clip_source_frames": self.attacked.sampled.source_frames.tolist(),
+            "damaged_video": self.attacked.sampled.footage.damage is not None,
             "settings": {
                 "model": settings.model,
                 "weights": settings.weights,
@@ -113,7 +115,9 @@ class VideoAttack:
             clean, names = self.attacked.sampled.clip, self.model.class_names or ()
             figure_file.write_bytes(draw_summary(record, clean, self.attacked.result, names))
             record_file.write_text(
-                json.dumps(record, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace"
+                json.dumps(record, indent=2, ensure_ascii=False, allow_nan=False) + "\n",
+                "utf-8",
+                "backslashreplace",
             )
 
 
@@ -122,7 +126,9 @@ def start_attack(
 ) -> Callable[[], VideoAttack]:
     """Returns once the attack is compiled and running. Call the result to wait for it."""
     source = Source(model, sampled) if settings.whole_video else None
-    prediction = int((source.clean_logits if source else classify(model, sampled.clip)).argmax())
+    logits = source.clean_logits if source else classify(model, sampled.clip)
+    check_finite(logits, video)
+    prediction = int(logits.argmax())
     label = prediction if settings.label is None else settings.label
     reason = None
     if prediction == settings.target:
@@ -158,5 +164,7 @@ def start_attack(
 
 
 def _prediction(prefix: str, logits: Any, names: tuple[str, ...]) -> dict[str, Any]:
-    (best,) = top_classes(logits, names, 1)
+    (best,) = top_classes(logits, names, 1) or [
+        dict.fromkeys(["class", "class_index", "probability"])
+    ]
     return {f"{prefix}_{field}": value for field, value in best.items()}

@@ -42,6 +42,7 @@ def _title(record: dict[str, Any]) -> str:
     verdict = {
         "fooled": f"fooled: {record['clean_class']} → {record['adversarial_class']}",
         "survived": f"not fooled: {record['adversarial_class']}",
+        "inconclusive": f"inconclusive: {record['status'].replace('_', ' ')}",
         "nothing to attack": f"nothing to attack: {record['reason']}",
     }[record["outcome"]]
     if record["target"] is not None:

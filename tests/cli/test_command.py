@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 from unittest.mock import Mock
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,6 +18,7 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 
 import sva_jax as sva
+from sva_jax import files
 from sva_jax.core.classes import find_class
 from sva_jax.runs import programs
 from sva_jax.runs.eps import parse_eps
@@ -229,7 +232,7 @@ def test_a_traced_program_is_kept_until_anything_changes(tmp_path, monkeypatch, 
         programs._loaded.clear()  # as in a new process
         return float(programs.call_kept(scale, model, np.ones(size), factor=factor).sum())
 
-    scale.__module__ = "sva_jax.toy"
+    scale.__module__, scale.__qualname__ = "sva_jax.toy", "scale"
     assert (scaled(2), scaled(2), len(traces)) == (4, 4, 1)
     assert (scaled(3), scaled(2, size=3), len(traces)) == (6, 6, 3)
     for path in (tmp_path / "compiled").iterdir():
@@ -238,6 +241,75 @@ def test_a_traced_program_is_kept_until_anything_changes(tmp_path, monkeypatch, 
     for bits in (3, 4, 4):
         scaled(2, model=sva.defend(demo_model, sva.BitDepth(bits), differentiable=False))
     assert len(traces) == 6
+    device = Mock(device_kind="cpu", memory_stats=lambda: {"bytes_limit": 2**30})
+    monkeypatch.setattr("jax.local_devices", lambda: [device])
+    assert (scaled(2), scaled(2), len(traces)) == (4, 4, 7)
+
+    monkeypatch.setattr(sva, "_imported_at", 0)  # as if the source had been edited since
+    assert (scaled(5), scaled(5), len(traces)) == (10, 10, 9)
+
+
+def test_the_programs_unused_the_longest_make_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("SVA_CACHE", str(tmp_path))
+    for age, name in enumerate("abc"):
+        (path := files.compiled_folder() / name).write_bytes(bytes(10))
+        os.utime(path, (100 - age, 100 - age))
+    monkeypatch.setattr(files, "MOST_COMPILED_BYTES", 25)
+    assert sorted(path.name for path in files.compiled_folder().iterdir()) == ["a", "b"]
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/run", "S3://bucket"])
+def test_a_bucket_is_never_taken_for_a_local_folder(run, video, tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    (config := tmp_path / "c.toml").write_text('[data]\nkind = "motions"')
+    commands = [
+        ("attack", video),
+        ("evaluate", config),
+        ("finetune", config),
+        ("convert", "random"),
+    ]
+    outcomes = [run(*command, "--out", url) for command in [*commands, ("report", tmp_path)]]
+    monkeypatch.setenv("SVA_CACHE", url)
+    for code, _, errors in [*outcomes, run("predict", video, "--model", "demo")]:
+        assert code == 1 and f"{url} is a URL" in errors and "Mount the bucket" in errors
+    assert set(tmp_path.iterdir()) == {video, config}
+
+
+def breaks_on(is_broken):
+    def after(params, clips):
+        logits = TOY.apply_fn(params, clips)
+        return jnp.where(is_broken(clips), jnp.nan, logits)
+
+    return dataclasses.replace(TOY, apply_fn=after)
+
+
+TOY = toys.reads_videos(toys.perceptron())
+
+
+def test_logits_that_are_not_finite_are_no_prediction_and_no_survival(run, tmp_path, monkeypatch):
+    sva.write_clip(video := tmp_path / "a/v.mkv", np.full(toys.SHAPE, 128, np.uint8))
+    always, once_changed = breaks_on(lambda x: True), breaks_on(lambda x: jnp.ptp(x) > 0)
+    monkeypatch.setitem(sys.modules, "own", Mock(always=lambda: always, later=lambda: once_changed))
+    for command in (
+        ["predict", video, "--json"],
+        ["attack", video, "--frames", 1, "--out", tmp_path],
+    ):
+        code, output, errors = run(*command, "--model", "own:always")
+        assert (code, output) == (1, "") and "NaN or infinite logits" in errors
+
+    options = "--model", "own:later", "--method", "mog+fgsm", "--frames", 1
+    assert "inconclusive" in run("attack", video, *options, "--out", tmp_path / "one")[1]
+    assert "NaN" not in (tmp_path / "one/v/result.json").read_text()
+    assert record_in(tmp_path / "one/v")["adversarial_class"] is None
+
+    shutil.rmtree(tmp_path / "one")
+    models = {"always": always, "later": once_changed}
+    out = sva.evaluate(
+        data=tmp_path, classifiers=models, methods="mog+fgsm", frames=1, out=tmp_path / ".run"
+    )
+    assert [record["adversarial_rank"] for record in toys.records(out)] == [None, None]
+    for tally in sva.write_report(out)[0].tallies.values():
+        assert (tally.counts["flagged"], tally.counts["attacked_top5"]) == (1, 0)
 
 
 def test_no_program_with_a_users_code_in_it_is_kept(tmp_path, monkeypatch, demo_model):
@@ -252,6 +324,14 @@ def test_no_program_with_a_users_code_in_it_is_kept(tmp_path, monkeypatch, demo_
 
     programs.call_kept(probe, demo_model)
     probe.__module__ = "sva_jax.toy"
+    programs.call_kept(probe, demo_model)  # a closure
+    probe.__qualname__ = "probe"
+
+    class OwnNetwork(type(demo_model.apply_fn.module)):
+        pass
+
+    inside = dataclasses.replace(demo_model.apply_fn, module=OwnNetwork())
+    programs.call_kept(probe, dataclasses.replace(demo_model, apply_fn=inside))
     programs.call_kept(probe, sva.Classifier(lambda params, clips: clips, None))
     programs.call_kept(probe, sva.defend(demo_model, lambda clip: clip, differentiable=True))
     programs.call_kept(probe, demo_model, loss=lambda logits, label: logits[label])

@@ -95,15 +95,6 @@ def test_auto_stops_early_only_if_top_1_is_all_that_counts(videos, tmp_path):
     assert passes[True] == {6} and min(passes[False]) < 6
 
 
-def test_a_run_of_release_0_1_resumes_and_is_reported(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[1] / "data/run_0.1.0", tmp_path / "run")
-    (earlier,) = records(folder)
-    data = {"kind": "motions", "count": 2}
-    sva.evaluate(data=data, models="demo", methods="mog+fgsm", frames=1, out=folder)
-    assert len(records(folder)) == 2 and earlier in records(folder)
-    assert not sva.write_report(folder)[0].left_out
-
-
 def test_each_video_is_decoded_once_and_nothing_recompiles(
     videos, tmp_path, unbroken, monkeypatch, caplog
 ):

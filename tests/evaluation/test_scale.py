@@ -17,12 +17,21 @@ from tests.on_devices import GRID, TRAINING
 pytestmark = pytest.mark.slow
 
 
-def start(devices, *arguments):
+def python(*arguments, devices=1, stderr=None, **variables):
     environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    environment |= {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-    command = [sys.executable, "-m", "tests.on_devices", *map(str, arguments)]
-    return subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[2])
+    environment |= {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", **variables}
+    command, root = [sys.executable, *map(str, arguments)], Path(__file__).parents[2]
+    return subprocess.Popen(command, env=environment, cwd=root, stderr=stderr, text=True)
+
+
+def start(devices, *arguments):
+    return python("-m", "tests.on_devices", *arguments, devices=devices)
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
 
 
 def exit_codes(*processes):
@@ -66,8 +75,7 @@ def test_killed_on_eight_devices_and_resumed_on_three(one_device, tmp_path):
 def test_two_hosts_without_a_shared_disk_finish_a_killed_run(one_device, tmp_path):
     (videos, expected), folders = one_device, [tmp_path / "0", tmp_path / "1"]
     assert exit_codes(start(2, "evaluate", videos, folders[0], 12)) == [-signal.SIGKILL]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = free_address()
     hosts = [start(2, "evaluate", videos, folders[host], "inf", address, host) for host in (0, 1)]
     assert exit_codes(*hosts) == [0, 0]
     assert len({record["video"] for record in toys.records(folders[1])}) == 5  # of the 11 left

@@ -90,7 +90,7 @@ def test_names_stay_text(hosts, run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("line", "message"), [("nonsense", "line 1, is damaged"), ('{"version": 2}', "upgrade")]
+    ("line", "message"), [("nonsense", "line 1, is damaged"), ('{"version": 99}', "upgrade")]
 )
 def test_unreadable_records_are_refused(hosts, run, line, message):
     (hosts[0] / "records-000.jsonl").write_text(line + "\n")

@@ -17,6 +17,7 @@ from sva_jax.runs.config_files import read_config
 from sva_jax.training.augmenting import training_batches
 from sva_jax.training.config import Config
 from sva_jax.training.recycling import recycling
+from sva_jax.training.splits import training_and_validation
 from tests import toys
 
 SETTINGS = {"model": "demo", "batch_size": 4, "flip": False, "learning_rate": 0.02, "epochs": 4}
@@ -62,6 +63,10 @@ def test_the_whole_network_learns_and_a_killed_run_ends_the_same(videos, tmp_pat
         finetune(videos, tmp_path / "killed", on_progress=die)
     with pytest.raises(FileExistsError, match="other learning_rate"):
         finetune(videos, tmp_path / "killed", learning_rate=0.1)
+    other = shutil.copytree(videos, tmp_path / "other")
+    shutil.copy(other / "test/West/32.mkv", other / "train/West/0.mkv")
+    with pytest.raises(FileExistsError, match=r"other videos by these names: West/0\.mkv"):
+        finetune(other, tmp_path / "killed", validation=None)
     steps = []
     resumed = finetune(videos, tmp_path / "killed", on_progress=lambda done, _: steps.append(done))
     assert steps == [4, 5, 6, 7, 8]
@@ -100,6 +105,29 @@ def test_a_run_that_cannot_work_says_why_and_leaves_no_weights(videos, tmp_path,
     with pytest.raises(ValueError, match=message):
         finetune(videos, tmp_path, **options)
     assert not (tmp_path / "model.safetensors").exists()
+
+
+def test_no_kind_of_dataset_validates_on_its_training_videos(videos, tmp_path):
+    def split(data, validation=None):
+        config, warnings = Config(data=data, validation=validation), []
+        found = training_and_validation(config, (), warnings.append)
+        return *map(len, found), *(warning[:6] for warning in warnings)
+
+    root = shutil.copytree(videos / "train", tmp_path / "v")
+    names = sorted(path.relative_to(root).as_posix() for path in root.glob("*/*"))
+    (tmp_path / "trainlist01.txt").write_text("\n".join(names[:6]))
+    (tmp_path / "testlist01.txt").write_text("\n".join(names[5:]))
+    ucf101 = {"kind": "ucf101", "root": root}
+    assert split(ucf101 | {"splits": tmp_path / "trainlist01.txt"}) == (6, 0)
+    assert split(ucf101 | {"splits": tmp_path}) == (6, 2, "1 of 3")
+    shutil.copy(videos / "test/West/32.mkv", root / "West")
+    (root / names[0]).rename(root / "West/renamed.mkv")
+    assert split({"root": videos / "train"}, {"root": root}) == (8, 1, "8 of 9")
+    assert split({"kind": "motions", "count": 2}, {"kind": "motions", "count": 5}) == (
+        2,
+        3,
+        "2 of 5",
+    )
 
 
 def test_clips_come_from_every_time_and_place_and_side():

@@ -1,0 +1,75 @@
+"""What a run's folder has finished, and whether that is true of the videos that are there now."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from sva_jax.datasets.contents import agree, readable_content, stamp_of
+from sva_jax.datasets.loading import load
+from sva_jax.evaluation.plan import Plan
+from sva_jax.evaluation.records import margin_of
+from sva_jax.runs.programs import classify
+from sva_jax.runs.resuming import another_run
+from sva_jax.runs.store import Record, read_entries, read_records
+from sva_jax.wording import first_few
+
+_MOST_READ_AGAIN = 500
+_MOST_CLASSIFIED_AGAIN = 8
+_ROUNDING = 1e-2  # of the largest logit: another CPU may decode a video a level differently
+
+
+class Finished:
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self._folder, self._plan = folder, plan
+        self.done = np.zeros((len(plan.videos), len(plan.settings)), bool)
+        self._contents: dict[int, str] = {}
+        self._margins: dict[tuple[int, str], float] = {}  # of records that have no content
+
+    def read(self, manifest: Record) -> None:
+        """Refuses records of videos, or of models, that are not the plan's."""
+        for place, record in read_records(self._folder, manifest):
+            self.done[place] = True
+            if "content" in record:
+                self._contents[place[0]] = record["content"]
+            elif record["clean_margin"] is not None:
+                self._margins[place[0], record["model"]] = record["clean_margin"]
+        if changed := [self._plan.videos[position].name for position in self._changed()]:
+            raise another_run(self._folder, f"other videos by these names: {first_few(changed)}")
+        if name := next(self._answered_otherwise(), None):
+            cause = f"other videos or models, since {name} is classified differently now"
+            raise another_run(self._folder, cause)
+
+    def _changed(self) -> Iterator[int]:
+        """Only a file that has been written or copied since is read, and not too many of those."""
+        stamps = {(e["video"], e["touched"]) for e in read_entries(self._folder, "videos")}
+        touched = {}
+        for position, content in self._contents.items():
+            video = self._plan.videos[position]
+            if video.exists:
+                start, time = stamp_of(video)
+                if not agree(start, content):
+                    yield position
+                elif (video.name, time) not in stamps:
+                    touched[position] = time
+        latest_first, half = sorted(touched, key=touched.__getitem__)[::-1], _MOST_READ_AGAIN // 2
+        others = np.random.default_rng(len(touched)).permutation(latest_first[half:]).tolist()
+        for position in latest_first[:half] + others[:half]:
+            if not agree(readable_content(self._plan.videos[position]), self._contents[position]):
+                yield position
+
+    def _answered_otherwise(self) -> Iterator[str]:
+        """Records of format 1 say nothing of content or behaviour, so some are tried again."""
+        plan, positions = self._plan, list(dict.fromkeys(place for place, _ in self._margins))
+        present = (position for position in positions if plan.videos[position].exists)
+        tried = list(itertools.islice(present, _MOST_CLASSIFIED_AGAIN))
+        for loaded in load(plan.videos, tried, plan.specs, prefetch=2) if tried else ():
+            for title, model in plan.models.items():
+                stored = self._margins.get((loaded.position, title))
+                if stored is None or loaded.fault or model.random:
+                    continue
+                logits = classify(model, plan.clip_for(title, loaded).clip)
+                margin = margin_of(plan.labels[title][loaded.position], logits)
+                if not abs(margin - stored) <= _ROUNDING * np.abs(logits).max():
+                    yield plan.videos[loaded.position].name
