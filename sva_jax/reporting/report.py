@@ -38,6 +38,7 @@ class _Plot(NamedTuple):
 
 def write_report(*folders: PathLike, out: PathLike | None = None) -> list[RunSummary]:
     """Writes report.html, .md, .csv and .tex and the plots, by default in <first folder>/report."""
+    destination = report_folder(folders, out)
     runs = summarise([local_path(folder) for folder in folders])
     plots = [_plots(run, f"-{n}" if len(runs) > 1 else "") for n, run in enumerate(runs, 1)]
     left_out = [(run.title, *entry) for run in runs for entry in run.left_out]
@@ -48,7 +49,7 @@ def write_report(*folders: PathLike, out: PathLike | None = None) -> list[RunSum
         "report.tex": _latex(runs),
         "left_out.csv": tables.csv_text([("dataset", "video", "reason"), *left_out]),
     }
-    with staged(report_folder(folders, out), merge=True) as draft:
+    with staged(destination, merge=True) as draft:
         draft.mkdir()
         for name, text in texts.items():
             (draft / name).write_text(text, "utf-8", errors="backslashreplace")
@@ -58,7 +59,7 @@ def write_report(*folders: PathLike, out: PathLike | None = None) -> list[RunSum
 
 
 def report_folder(folders: Sequence[PathLike], out: PathLike | None) -> Path:
-    return Path(folders[0], "report") if out is None else Path(out)
+    return Path(folders[0], "report") if out is None else local_path(out)
 
 
 def _plots(run: RunSummary, suffix: str) -> list[_Plot]:

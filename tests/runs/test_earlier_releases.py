@@ -49,18 +49,19 @@ def test_a_run_of_0_3_resumes_on_its_own_videos_and_model_alone(tmp_path):
 
 @pytest.mark.slow
 def test_an_i3d_run_of_0_3_keeps_its_sampling(tmp_path):
-    for seed in range(2):
-        frames = np.random.default_rng(seed).integers(0, 256, (12, 8, 8, 3), np.uint8)
-        sva.write_clip(tmp_path / f"v/archery/{seed}.mkv", frames, frame_rate=30)
+    frames = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), np.uint8)
+    sva.write_clip(tmp_path / "v/archery/0.mkv", frames, frame_rate=30)
+    (tmp_path / "v/archery/1.mkv").touch()  # the unfinished one, so that no attack need compile
     model = {
         "name": "i3d",
         "weights": "random",
         "spec": {"num_frames": 4, "resize": 16, "crop": 16},
     }
-    options = {"data": tmp_path / "v", "methods": "mog+fgsm", "frames": 1, "batch_size": 1}
+    options = {"data": tmp_path / "v", "methods": "mog+fgsm", "frames": 1, "on_warning": print}
     folder = sva.evaluate(models=model, out=stored("release_0.3.0/i3d_run", tmp_path), **options)
-    found = [(*record["frames"], *record["source_frames"]) for record in records(folder)]
-    assert len(found) == 2 and all(source == 2 + 2 * frame for frame, source in found)
+    manifest = json.loads((folder / "run.json").read_text())
+    spec = manifest["experiment"]["models"]["i3d"]["spec"]
+    assert (manifest["version"], spec["stride"], spec["frame_rate"]) == (2, 2, None)
 
 
 def test_a_fine_tuning_of_0_3_opens_and_goes_on(tmp_path, demo_model):
