@@ -4,7 +4,7 @@ from typing import Any
 
 import sva_jax as sva
 from benchmarks.strength.arena import Arena
-from sva_jax.reporting.exhibits import exhibits
+from sva_jax.reporting.sections import sections
 from sva_jax.reporting.tables import Table
 
 _CLIPS = 12
@@ -12,7 +12,7 @@ _CLIPS = 12
 
 def _last_table(arena: Arena, name: str, levels: list[int], **keys: Any) -> Table:
     arena.evaluate(name, levels, limit=_CLIPS, **keys)
-    return exhibits(sva.write_report(arena.folder / name)[0])[-1].table
+    return sections(sva.write_report(arena.folder / name)[0])[-1].table
 
 
 def compression(arena: Arena, levels: list[int]) -> Table:

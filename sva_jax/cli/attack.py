@@ -72,7 +72,7 @@ def attack(
     failures = 0
     for video, folder in zip(videos, folders, strict=True):
         try:
-            attack_video(video, classifier, settings, folder, overwrite=overwrite)
+            attack_and_save(video, classifier, settings, folder, overwrite=overwrite)
         except ValueError as error:  # one broken video does not stop the others
             report_error(error)
             failures += 1
@@ -87,7 +87,7 @@ def _parse_frames(text: str) -> int | None:
         raise ValueError(f"--frames is a whole number or 'fewest', not {text!r}.") from None
 
 
-def attack_video(
+def attack_and_save(
     video: Path, model: "Classifier", settings: "Settings", folder: Path, *, overwrite: bool
 ) -> None:
     from sva_jax.video.clips import sample_clip

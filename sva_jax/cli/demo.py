@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sva_jax.cli import options, startup
-from sva_jax.cli.attack import attack_video
+from sva_jax.cli.attack import attack_and_save
 from sva_jax.cli.terminal import output, printable
 from sva_jax.video_attack.destinations import check_free
 
@@ -40,5 +40,5 @@ def demo(
     settings = Settings("demo", None, as_method(DEFAULT_METHOD), _FRAMES, _EPS, seed, label)
     video = folder / f"{_MOTION}.mkv"
     write_clip(video, draw_motion(_MOTION, model.spec, np.random.default_rng(seed)))
-    attack_video(video, model, settings, folder, overwrite=True)
+    attack_and_save(video, model, settings, folder, overwrite=True)
     output.print(f"Look at {printable(folder / 'summary.png')}")

@@ -15,13 +15,13 @@ def report(
     ] = None,
 ) -> None:
     """Merge runs' records into a table and plots: HTML, Markdown, CSV and LaTeX."""
-    from sva_jax.reporting.exhibits import exhibits
     from sva_jax.reporting.report import report_folder, write_report
+    from sva_jax.reporting.sections import sections
 
     for run in write_report(*folders, out=out):
-        for exhibit in exhibits(run):
-            output.print(f"{exhibit.title}: {printable(run.title)}", style="bold")
-            print_table(exhibit.table, keys=4)
+        for section in sections(run):
+            output.print(f"{section.title}: {printable(run.title)}", style="bold")
+            print_table(section.table, keys=4)
         for note in run.notes:
             output.print(printable(note))
         for warning in run.warnings:

@@ -20,7 +20,7 @@ from sva_jax.engine.sharding import local_shardings
 from sva_jax.evaluation.plan import Plan, Setting
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.searches import Dense
-from sva_jax.runs.programs import call_kept
+from sva_jax.runs.programs import call_cached
 from sva_jax.video_attack.attacked import AttackedClip
 from sva_jax.video_attack.source import Source
 
@@ -92,7 +92,7 @@ class Attacker:
         positions = [loaded.position for loaded in batch]
         works = [self._work(plan.settings[column], clips.shape[1]) for column in columns]
         targets = [plan.target(title, position) for position in positions]
-        results = call_kept(
+        results = call_cached(
             sweep,
             model,
             clips,

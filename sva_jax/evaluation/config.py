@@ -17,7 +17,7 @@ from sva_jax.defences.defence import Defence
 from sva_jax.files import PathLike
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.names import DEFAULT_METHOD, as_method, method_name
-from sva_jax.runs.config_files import Section, read_config
+from sva_jax.runs.config_files import ConfigTable, read_config
 from sva_jax.runs.data_config import DataConfig
 from sva_jax.runs.eps import parse_eps
 from sva_jax.runs.model_config import ModelConfig
@@ -64,7 +64,7 @@ class ModelEntry(ModelConfig):
     attack: bool = True  # otherwise it only judges the attacks on the others
 
 
-class Config(Section):
+class Config(ConfigTable):
     """docs/experiments.md explains each key."""
 
     data: DataConfig

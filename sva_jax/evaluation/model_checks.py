@@ -6,7 +6,7 @@ import numpy as np
 from sva_jax.core.pixels import LEVELS
 from sva_jax.engine.api import mog_scores
 from sva_jax.engine.classifier import Classifier
-from sva_jax.runs.programs import call_kept, classify
+from sva_jax.runs.programs import call_cached, classify
 
 _ROUNDING = 1e-4
 
@@ -21,7 +21,7 @@ def check_model(title: str, model: Classifier, clip: np.ndarray) -> None:
         if not is_ours:
             _check_logits(model, clip, key)
         # For a user's model, this refuses a softmax too.
-        if not call_kept(mog_scores, model, clip[None], np.zeros(1, int), key).any():
+        if not call_cached(mog_scores, model, clip[None], np.zeros(1, int), key).any():
             raise ValueError(
                 "Its gradient is zero everywhere, so every attack would be blind and it would "
                 "look robust. Look for rounding or stop_gradient in it."

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from sva_jax.files import PathLike, local_path, staged
 from sva_jax.reporting import tables
-from sva_jax.reporting.exhibits import Figures, exhibits
 from sva_jax.reporting.plots import accuracy_plot, positions_plot
+from sva_jax.reporting.sections import Figures, sections
 from sva_jax.reporting.summary import RunSummary, summarise
 
 _TITLE = "Search-and-Attack report"
@@ -86,8 +86,8 @@ def _provenance(run: RunSummary) -> str:
 def _csv_files(runs: list[RunSummary]) -> dict[str, str]:
     files: dict[str, list[Figures]] = defaultdict(list)
     for run in runs:
-        for exhibit in exhibits(run):
-            files[f"{exhibit.name}.csv"] += [{"dataset": run.title, **r} for r in exhibit.figures]
+        for section in sections(run):
+            files[f"{section.name}.csv"] += [{"dataset": run.title, **r} for r in section.figures]
     return {
         name: tables.csv_text([*map(list, rows[:1]), *([*row.values()] for row in rows)])
         for name, rows in files.items()
@@ -98,8 +98,8 @@ def _markdown(runs: list[RunSummary], plots: list[list[_Plot]]) -> str:
     text, blocks = tables.markdown_text, [f"# {_TITLE}"]
     for run, own in zip(runs, plots, strict=True):
         blocks += [f"## {text(run.title)}", *(f"**Warning.** {text(w)}" for w in run.warnings)]
-        for exhibit in exhibits(run):
-            blocks += [f"### {exhibit.title}", tables.markdown_table(exhibit.table), exhibit.legend]
+        for section in sections(run):
+            blocks += [f"### {section.title}", tables.markdown_table(section.table), section.legend]
         blocks += ["\n".join(f"- {text(note)}" for note in [*run.notes, _provenance(run)])]
         blocks += [f"![{plot.description}]({plot.file_name})" for plot in own]
     return "\n\n".join(blocks) + "\n"
@@ -108,9 +108,9 @@ def _markdown(runs: list[RunSummary], plots: list[list[_Plot]]) -> str:
 def _latex(runs: list[RunSummary]) -> str:
     blocks = [r"% Needs \usepackage{booktabs,graphicx}, and XeLaTeX for names in other scripts"]
     for run in runs:
-        for exhibit in exhibits(run):
-            caption = " ".join([f"{exhibit.title}: {run.title}.", *run.warnings, exhibit.legend])
-            blocks.append(tables.latex_table(exhibit.table, caption))
+        for section in sections(run):
+            caption = " ".join([f"{section.title}: {run.title}.", *run.warnings, section.legend])
+            blocks.append(tables.latex_table(section.table, caption))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -127,9 +127,9 @@ def _html(runs: list[RunSummary], plots: list[list[_Plot]]) -> str:
         for plot in own:
             data = base64.b64encode(plot.content).decode()
             blocks += [f'<img alt="{plot.description}" src="data:image/png;base64,{data}">']
-        for exhibit in exhibits(run):
-            blocks += [f"<h3>{exhibit.title}</h3>"]
-            blocks += [f'<div class="wide">{tables.html_table(exhibit.table)}</div>']
-            blocks += [f'<p class="small">{escape(exhibit.legend)}</p>']
+        for section in sections(run):
+            blocks += [f"<h3>{section.title}</h3>"]
+            blocks += [f'<div class="wide">{tables.html_table(section.table)}</div>']
+            blocks += [f'<p class="small">{escape(section.legend)}</p>']
         blocks += [f'<p class="small">{escape(_provenance(run))}</p>']
     return "\n".join([*blocks, "</html>\n"])

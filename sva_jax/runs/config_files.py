@@ -13,7 +13,7 @@ from pydantic import AfterValidator, ValidationInfo
 from sva_jax.datasets.text import read_text
 from sva_jax.files import PathLike, local_path
 
-SectionT = TypeVar("SectionT", bound="Section")
+TableT = TypeVar("TableT", bound="ConfigTable")
 
 
 def located(path: Path, info: ValidationInfo) -> Path:
@@ -23,7 +23,7 @@ def located(path: Path, info: ValidationInfo) -> Path:
 ConfigPath = Annotated[Path, AfterValidator(located)]  # relative to the config's own folder
 
 
-class Section(pydantic.BaseModel):
+class ConfigTable(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, arbitrary_types_allowed=True)
 
     @classmethod
@@ -61,8 +61,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_config(
-    section: type[SectionT], source: PathLike | Mapping[str, Any] | None, overrides: dict[str, Any]
-) -> SectionT:
+    table: type[TableT], source: PathLike | Mapping[str, Any] | None, overrides: dict[str, Any]
+) -> TableT:
     """From a TOML file or a dict. Overrides replace keys, and a path for `data` its root."""
     path = None if source is None or isinstance(source, Mapping) else Path(source)
     values = _read_toml(path) if path else dict(source or {})  # type: ignore[arg-type]
@@ -71,16 +71,16 @@ def read_config(
     if isinstance(root := overrides.get("data"), str | Path):
         overrides["data"] = {**data, "root": local_path(root).absolute()}
     for key in data:
-        if key in section.model_fields:  # TOML puts whatever follows [data] into it
+        if key in table.model_fields:  # TOML puts whatever follows [data] into it
             raise ValueError(f"{key!r} belongs at the top of the config, above [data].")
     if "data" not in values | overrides:
-        raise ValueError("There is no dataset. Give --data DIR, or a config with a [data] section.")
-    return _validate(section, values | overrides, path)
+        raise ValueError("There is no dataset. Give --data DIR, or a config with a [data] table.")
+    return _validate(table, values | overrides, path)
 
 
-def _validate(section: type[SectionT], values: dict[str, Any], path: Path | None) -> SectionT:
+def _validate(table: type[TableT], values: dict[str, Any], path: Path | None) -> TableT:
     try:
-        return section.model_validate(values, context=path and path.parent)
+        return table.model_validate(values, context=path and path.parent)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = ".".join(str(part) for part in first["loc"] if str(part).isidentifier())

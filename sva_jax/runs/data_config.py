@@ -1,4 +1,4 @@
-"""The [data] section of a config, and the videos that it describes."""
+"""The [data] table of a config, and the videos that it describes."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from sva_jax.datasets.labels import mapped_classes
 from sva_jax.datasets.listed import listed_videos
 from sva_jax.datasets.videos import Video, each_once
 from sva_jax.models.zoo import ZOO
-from sva_jax.runs.config_files import ConfigPath, Section
+from sva_jax.runs.config_files import ConfigPath, ConfigTable
 from sva_jax.video.timing import DEFAULT_FRAME_RATE
 
 # For each kind, the keys that it needs and the further keys that it reads.
@@ -27,7 +27,7 @@ _KEYS = {
 _FRAME_RATES = {"hmdb51": 30, "kinetics400": 30}  # UCF101's is the default
 
 
-class DataConfig(Section):
+class DataConfig(ConfigTable):
     """docs/experiments.md explains each key."""
 
     kind: Literal["folders", "ucf101", "hmdb51", "kinetics400", "list", "tfds", "motions"] = (

@@ -1,4 +1,4 @@
-"""A model's section of a config, and the model that it describes."""
+"""A model's table of a config, and the model that it describes."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -12,10 +12,10 @@ from sva_jax.datasets.class_files import read_class_list
 from sva_jax.engine.classifier import Classifier
 from sva_jax.models.factories import adapt, open_model
 from sva_jax.models.zoo import ZOO
-from sva_jax.runs.config_files import ConfigPath, Section, located
+from sva_jax.runs.config_files import ConfigPath, ConfigTable, located
 
 
-class ModelConfig(Section):
+class ModelConfig(ConfigTable):
     name: str | None = None
     weights: str | None = None
     classes: ConfigPath | None = None

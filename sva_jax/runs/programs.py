@@ -28,7 +28,9 @@ from sva_jax.files import compiled_folder, staged
 _loaded: dict[str, Callable[..., Any]] = {}
 
 
-def call_kept(function: Callable[..., Any], model: Classifier, *inputs: Any, **options: Any) -> Any:
+def call_cached(
+    function: Callable[..., Any], model: Classifier, *inputs: Any, **options: Any
+) -> Any:
     """`function(model, *inputs, **options)`, which gives an array or a `Result`.
 
     As under jit, the values of arrays go unchecked. Whatever involves a user's code is simply
@@ -60,7 +62,7 @@ def call_kept(function: Callable[..., Any], model: Classifier, *inputs: Any, **o
 def classify(model: Classifier, clip: np.ndarray, key: jax.Array | None = None) -> np.ndarray:
     """The logits of one clip."""
     key = jax.random.key(0) if key is None else key
-    return np.asarray(call_kept(Classifier.__call__, model, clip[None], key))[0]
+    return np.asarray(call_cached(Classifier.__call__, model, clip[None], key))[0]
 
 
 def _name(value: Any) -> str | None:

@@ -13,9 +13,11 @@ import orbax.checkpoint as ocp
 
 from sva_jax.training.step import TrainingState
 
+_LOG = "diary"  # its name in stored checkpoints
+
 
 @dataclass
-class Diary:
+class TrainingLog:
     """All of a run's state that is not an array."""
 
     step: int = 0
@@ -42,12 +44,12 @@ class Checkpoints:
     def __init__(self, manager: ocp.CheckpointManager) -> None:
         self._manager = manager
 
-    def latest_or(self, start: TrainingState) -> tuple[TrainingState, Diary]:
+    def latest_or(self, start: TrainingState) -> tuple[TrainingState, TrainingLog]:
         """The arrays come back placed as those of `start`, whichever devices saved them."""
         self._check_room(start)  # now, and not after an epoch
         if (step := self._manager.latest_step()) is None:
-            return start, Diary()
-        items = {"state": ocp.args.StandardRestore(start), "diary": ocp.args.JsonRestore()}
+            return start, TrainingLog()
+        items = {"state": ocp.args.StandardRestore(start), _LOG: ocp.args.JsonRestore()}
         try:
             found = self._manager.restore(step, args=ocp.args.Composite(**items))
         except Exception as error:  # which Orbax and TensorStore raise bare
@@ -55,13 +57,13 @@ class Checkpoints:
                 f"The checkpoint in {self._manager.directory} is damaged. Delete that folder to "
                 "start again."
             ) from error
-        return found["state"], Diary(**found["diary"])
+        return found["state"], TrainingLog(**found[_LOG])
 
-    def save(self, state: TrainingState, diary: Diary) -> None:
+    def save(self, state: TrainingState, log: TrainingLog) -> None:
         self._check_room(state)
-        items = {"state": ocp.args.StandardSave(state), "diary": ocp.args.JsonSave(asdict(diary))}
+        items = {"state": ocp.args.StandardSave(state), _LOG: ocp.args.JsonSave(asdict(log))}
         try:
-            self._manager.save(diary.step, args=ocp.args.Composite(**items))
+            self._manager.save(log.step, args=ocp.args.Composite(**items))
         except Exception as error:
             cause = str(error).split(" [", 1)[0]
             raise OSError(

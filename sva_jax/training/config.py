@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 import optax
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from sva_jax.runs.config_files import Section
+from sva_jax.runs.config_files import ConfigTable
 from sva_jax.runs.data_config import DataConfig
 from sva_jax.runs.model_config import ModelConfig
 from sva_jax.training.step import sgd
@@ -13,7 +13,7 @@ from sva_jax.training.step import sgd
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
-class Config(Section):
+class Config(ConfigTable):
     """docs/finetuning.md explains each key."""
 
     data: DataConfig

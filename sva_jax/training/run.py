@@ -30,7 +30,7 @@ from sva_jax.runs.resuming import (
     sampling_as_before,
 )
 from sva_jax.training.augmenting import training_batches
-from sva_jax.training.checkpoints import Diary, open_checkpoints
+from sva_jax.training.checkpoints import TrainingLog, open_checkpoints
 from sva_jax.training.classes import labels_of, with_head_for
 from sva_jax.training.config import Config
 from sva_jax.training.splits import training_and_validation
@@ -105,32 +105,30 @@ def finetune(
         ),
         open_checkpoints(stored) as checkpoints,
     ):
-        state, diary = checkpoints.latest_or(
-            jax.device_put(trainer.start(model.params), everywhere)
-        )
-        if weights.exists() and not diary.step:
+        state, log = checkpoints.latest_or(jax.device_put(trainer.start(model.params), everywhere))
+        if weights.exists() and not log.step:
             raise FileExistsError(f"{weights} has no checkpoint to resume. Choose another --out.")
-        steps, saved_at = range(diary.step, settings.epochs * steps_per_epoch), time.monotonic()
+        steps, saved_at = range(log.step, settings.epochs * steps_per_epoch), time.monotonic()
         assert model.spec is not None
         options: Any = {"seed": settings.seed, "flip": settings.flip, "on_fault": warn}
         take_step = trainer.stepper()
-        on_progress(diary.step, steps.stop)
+        on_progress(log.step, steps.stop)
         for clips, positions in training_batches(
             videos, model.spec, settings.batch_size, steps, **options
         ):
             state, progress = take_step(state, *jax.device_put((clips, labels[positions]), split))
-            diary.add(*map(float, progress))
-            if is_epochs_end := diary.step % steps_per_epoch == 0:
+            log.add(*map(float, progress))
+            if is_epochs_end := log.step % steps_per_epoch == 0:
                 model = dataclasses.replace(model, params=state.variables)
                 tally = _validate(model, held_out, held_out_labels, settings.batch_size, warn)
-                on_epoch(diary.end_epoch(steps_per_epoch, *tally))
+                on_epoch(log.end_epoch(steps_per_epoch, *tally))
             if is_epochs_end or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-                checkpoints.save(state, diary)
+                checkpoints.save(state, log)
                 saved_at = time.monotonic()
-            if is_epochs_end and diary.step < steps.stop:
-                _publish(weights, model, diary)
-            on_progress(diary.step, steps.stop)
-        _publish(weights, dataclasses.replace(model, params=state.variables), diary)
+            if is_epochs_end and log.step < steps.stop:
+                _publish(weights, model, log)
+            on_progress(log.step, steps.stop)
+        _publish(weights, dataclasses.replace(model, params=state.variables), log)
     return weights
 
 
@@ -173,8 +171,8 @@ def _validate(
     return correct, total
 
 
-def _publish(weights: Path, model: Classifier, diary: Diary) -> None:
+def _publish(weights: Path, model: Classifier, log: TrainingLog) -> None:
     save_model(weights, model)
     with staged(weights.with_name("history.json")) as draft:
-        history = {"version": FORMAT_VERSION, "epochs": diary.epochs}
+        history = {"version": FORMAT_VERSION, "epochs": log.epochs}
         draft.write_text(json.dumps(history, indent=1) + "\n")

@@ -21,7 +21,7 @@ from sva_jax.engine.classifier import Classifier
 from sva_jax.files import staged
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.names import method_name
-from sva_jax.runs.programs import call_kept, classify
+from sva_jax.runs.programs import call_cached, classify
 from sva_jax.video.sampling import SampledClip
 from sva_jax.video_attack.attacked import AttackedClip
 from sva_jax.video_attack.destinations import RESULT_FILES
@@ -136,7 +136,7 @@ def start_attack(
     elif prediction != label:
         reason = "the clip is already misclassified"
     victim, frames = (source.model, source.frames) if source else (model, sampled.clip)
-    running = call_kept(
+    running = call_cached(
         search_and_attack,
         victim,
         frames[None],

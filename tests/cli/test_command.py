@@ -230,7 +230,7 @@ def test_a_traced_program_is_kept_until_anything_changes(tmp_path, monkeypatch, 
 
     def scaled(factor, size=2, model=demo_model):
         programs._loaded.clear()  # as in a new process
-        return float(programs.call_kept(scale, model, np.ones(size), factor=factor).sum())
+        return float(programs.call_cached(scale, model, np.ones(size), factor=factor).sum())
 
     scale.__module__, scale.__qualname__ = "sva_jax.toy", "scale"
     assert (scaled(2), scaled(2), len(traces)) == (4, 4, 1)
@@ -322,20 +322,20 @@ def test_no_program_with_a_users_code_in_it_is_kept(tmp_path, monkeypatch, demo_
     def probe(model, **options):
         return np.zeros(1)
 
-    programs.call_kept(probe, demo_model)
+    programs.call_cached(probe, demo_model)
     probe.__module__ = "sva_jax.toy"
-    programs.call_kept(probe, demo_model)  # a closure
+    programs.call_cached(probe, demo_model)  # a closure
     probe.__qualname__ = "probe"
 
     class OwnNetwork(type(demo_model.apply_fn.module)):
         pass
 
     inside = dataclasses.replace(demo_model.apply_fn, module=OwnNetwork())
-    programs.call_kept(probe, dataclasses.replace(demo_model, apply_fn=inside))
-    programs.call_kept(probe, sva.Classifier(lambda params, clips: clips, None))
-    programs.call_kept(probe, sva.defend(demo_model, lambda clip: clip, differentiable=True))
-    programs.call_kept(probe, demo_model, loss=lambda logits, label: logits[label])
-    programs.call_kept(probe, demo_model, settings=[(sva.Method(sva.Uniform(), OwnAttack()), 1)])
+    programs.call_cached(probe, dataclasses.replace(demo_model, apply_fn=inside))
+    programs.call_cached(probe, sva.Classifier(lambda params, clips: clips, None))
+    programs.call_cached(probe, sva.defend(demo_model, lambda clip: clip, differentiable=True))
+    programs.call_cached(probe, demo_model, loss=lambda logits, label: logits[label])
+    programs.call_cached(probe, demo_model, settings=[(sva.Method(sva.Uniform(), OwnAttack()), 1)])
     assert not list(tmp_path.iterdir())
-    programs.call_kept(probe, demo_model, settings=[(sva.Auto(), 1)], loss=sva.log_odds)
+    programs.call_cached(probe, demo_model, settings=[(sva.Auto(), 1)], loss=sva.log_odds)
     assert len(list(tmp_path.rglob("traced-*"))) == 1

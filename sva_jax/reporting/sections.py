@@ -31,7 +31,7 @@ _TRANSFER_LEGEND = (
 )
 
 
-class Exhibit(NamedTuple):
+class ReportSection(NamedTuple):
     """One table of a run's report, for people and as unrounded numbers."""
 
     name: str  # of its CSV file
@@ -41,13 +41,13 @@ class Exhibit(NamedTuple):
     figures: list[Figures]
 
 
-def exhibits(run: RunSummary) -> list[Exhibit]:
+def sections(run: RunSummary) -> list[ReportSection]:
     """The results and, where the run measured them, compression and transfer."""
     further = (_compression(run), _transfer(run))
-    return [_results(run), *(exhibit for exhibit in further if exhibit.figures)]
+    return [_results(run), *(section for section in further if section.figures)]
 
 
-def _results(run: RunSummary) -> Exhibit:
+def _results(run: RunSummary) -> ReportSection:
     def figures(key: SettingKey, tally: Tally) -> Figures:
         counts, sums = tally.counts, tally.sums
         return {
@@ -71,10 +71,10 @@ def _results(run: RunSummary) -> Exhibit:
     header = [*_SETTING, "Clips", "Clean top-1", "Clean top-5", "Attacked top-1", "Attacked top-5"]
     header += ["Flagged", "Fooled", "Success (95%)", "Max change", "Mean change", "PSNR", "Cost"]
     rows = list(itertools.starmap(figures, run.tallies.items()))
-    return Exhibit("report", "Results", [header, *map(cells, rows)], _RESULTS_LEGEND, rows)
+    return ReportSection("report", "Results", [header, *map(cells, rows)], _RESULTS_LEGEND, rows)
 
 
-def _compression(run: RunSummary) -> Exhibit:
+def _compression(run: RunSummary) -> ReportSection:
     def cells(row: Figures) -> list[str]:
         crf = "none" if row["crf"] is None else str(row["crf"])
         accuracies = _percent(row["clean_top1"]), _percent(row["attacked_top1"])
@@ -88,10 +88,10 @@ def _compression(run: RunSummary) -> Exhibit:
     ]
     header = [*_SETTING, "CRF", "Clean top-1", "Attacked top-1", "Fooled", "Success (95%)"]
     table = [header, *map(cells, rows)]
-    return Exhibit("compression", "After H.264", table, _COMPRESSION_LEGEND, rows)
+    return ReportSection("compression", "After H.264", table, _COMPRESSION_LEGEND, rows)
 
 
-def _transfer(run: RunSummary) -> Exhibit:
+def _transfer(run: RunSummary) -> ReportSection:
     judges = list(run.manifest["experiment"]["models"])
     table, rows = [[*_SETTING, *(f"On {one_line(judge)}" for judge in judges)]], []
     for key, tally in run.tallies.items():
@@ -100,7 +100,7 @@ def _transfer(run: RunSummary) -> Exhibit:
             own = [{**key._asdict(), "judge": judge, **_shares(counts[judge])} for judge in judges]
             table.append([*_setting(own[0]), *map(_fooled, own)])
             rows += own
-    return Exhibit("transfer", "Transfer", table, _TRANSFER_LEGEND, rows)
+    return ReportSection("transfer", "Transfer", table, _TRANSFER_LEGEND, rows)
 
 
 def _shares(counts: Counter[str], has_top5: bool = True) -> Figures:
