@@ -79,7 +79,13 @@ def read_classes(
     if any(not reading.above and fits(reading.classes) for reading in lists):
         tables = [table for table in tables if not _may_be_names(table, fits)]
     if tables:
-        return _plainest(tables, lines[0]).classes
+        table = _plainest(tables, lines[0])
+        for line in table.above:
+            if not _HEADING.fullmatch(line.text) and keys & {
+                *map(class_key, line.cells(table.separator or ""))
+            }:
+                raise line.error("this class has no whole number.")
+        return table.classes
 
     whole, *shorter = lists or [*_lists(lines)]
     if not (shorter := [reading for reading in shorter if fits(reading.classes)]):
@@ -146,7 +152,8 @@ def _pairs_of_columns(
         names, is_split = column(names_at, first), separator in SEPARATORS
         if not names or whole_number(names[-1]) is not None:
             continue
-        if first > MOST_LINES_ABOVE or min(numbers[first:]) - 1 in numbers[:first]:
+        above = set(numbers[:first]) - {None}  # with spaces, a title such as "Split 1" has one
+        if first > MOST_LINES_ABOVE or min(numbers[first:]) - 1 in above or (is_split and above):
             if is_split and len(columns) == 2:
                 raise lines[first - 1].error("expected a number and a name.")
             continue

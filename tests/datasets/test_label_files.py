@@ -157,6 +157,11 @@ def test_a_table_that_contradicts_itself_is_refused(tmp_path, text):
         names_in(tmp_path, text)
 
 
+def test_a_class_that_lost_its_number_is_no_header(tmp_path):
+    with pytest.raises(ValueError, match=r"line 1 .*has no whole number"):
+        labels(tmp_path, "a.mkv 0\nb.mkv 1", "left,\nright,1\nup and away,2")
+
+
 saving = st.fixed_dictionaries({
     "separator": st.sampled_from([" ", ",", ";", "\t", " , "]),
     "ending": st.sampled_from(["\n", "\r\n", "\r", "\n\n", " \n", "\n;;\n"]),
