@@ -25,7 +25,7 @@ def transfer(arena: Arena, levels: list[int]) -> Table:
     views = {
         "as it is": {},
         "larger": {"resize": spec.resize * 5 // 4, "crop": spec.crop * 5 // 4},
-        "every frame": {"stride": 1},
+        "another stride": {"stride": 2 if spec.stride == 1 else 1},
     }
     models = [
         {"name": arena.name, "title": title, "spec": view, "attack": title != "larger"}

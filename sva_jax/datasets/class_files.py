@@ -68,7 +68,7 @@ def read_classes(
     if not 0 < len(lines := text.read_lines(path)) <= MOST_CLASSES:
         raise ValueError(f"{path} must name from 1 to {MOST_CLASSES:,} classes.")
     key_sets = [{*map(class_key, names)} for names in known]
-    keys = set().union(*key_sets)
+    keys = {key for own in key_sets for key in own if not key.isdecimal()}
 
     def known_names(reading: _Reading) -> int:
         return sum(class_key(name) in keys for name in reading.classes.values())

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 from sva_jax.core.pixels import LEVELS
+from sva_jax.core.problem import NoGradientError
 from sva_jax.engine.api import mog_scores
 from sva_jax.engine.classifier import Classifier
 from sva_jax.runs.programs import call_cached, classify
@@ -12,7 +13,7 @@ _ROUNDING = 1e-4
 
 
 def check_model(title: str, model: Classifier, clip: np.ndarray) -> None:
-    """Raises on softmax output, unannounced randomness, coupled clips or no gradient."""
+    """Raises on softmax output, unannounced randomness, coupled clips or a zero gradient."""
     key = jax.random.key(0)
     if not np.isfinite(classify(model, clip, key)).all():
         return  # nothing can be told from it, and its records will be flagged
@@ -26,6 +27,8 @@ def check_model(title: str, model: Classifier, clip: np.ndarray) -> None:
                 "Its gradient is zero everywhere, so every attack would be blind and it would "
                 "look robust. Look for rounding or stop_gradient in it."
             )
+    except NoGradientError:
+        pass  # it is a fault only under a method that needs one, which then says so
     except ValueError as error:
         raise ValueError(f"Model {title!r}: {error}") from None
 

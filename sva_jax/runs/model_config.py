@@ -42,7 +42,10 @@ class ModelConfig(ConfigTable):
         else:
             model = open_model(self.name, self.weights, **options)
         assert model.spec is not None
+        fields = dict(self.spec)
+        if fields.get("frame_rate") is False:  # TOML has no None
+            fields["frame_rate"] = None
         try:
-            return dataclasses.replace(model, spec=dataclasses.replace(model.spec, **self.spec))
+            return dataclasses.replace(model, spec=dataclasses.replace(model.spec, **fields))
         except TypeError as error:
             raise ValueError(f"The spec of the model {self.name!r} is wrong: {error}.") from None

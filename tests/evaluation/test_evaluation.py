@@ -1,5 +1,6 @@
 """Evaluation: sharing work, records, resuming, and refusing what would mislead."""
 
+import dataclasses
 import errno
 import json
 import os
@@ -14,6 +15,7 @@ import pytest
 import sva_jax as sva
 from sva_jax.engine.api import sweep
 from sva_jax.evaluation.config import load_config
+from sva_jax.runs.model_config import ModelConfig
 from sva_jax.video import decoding
 from tests import toys
 from tests.toys import KEY, records
@@ -271,6 +273,12 @@ def test_the_authors_protocol_replaces_sampling_and_normalisation():
         3,
     ]
     assert model.apply_fn.module.mean == theirs.apply_fn.module.mean != (0.5, 0.5, 0.5)
+
+
+def test_a_config_can_count_frames_at_the_videos_own_rate():
+    entry = ModelConfig(name="toy", spec={"frame_rate": False})
+    at_25 = dataclasses.replace(MODEL, spec=dataclasses.replace(MODEL.spec, frame_rate=25))
+    assert entry.load({"toy": at_25}).spec == MODEL.spec
 
 
 def test_the_quick_config_from_the_command_line(run, tmp_path):
