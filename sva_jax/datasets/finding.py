@@ -1,6 +1,5 @@
 """Finds the videos under a folder: files, and folders of frames."""
 
-import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ VIDEO_SUFFIXES = (
     *(".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogv", ".qt", ".rm"),
     *(".rmvb", ".ts", ".vob", ".webm", ".wmv", ".y4m"),
 )
+_STILLS = (".avif", ".heic", ".heif", ".ico")  # which FFmpeg opens as videos
 _TRIED_OF_A_SUFFIX = 3
 
 
@@ -31,8 +31,10 @@ def find_videos(root: Path) -> list[str]:
         own = [name for name in others if name.lower().endswith(VIDEO_SUFFIXES)]
         files += [folder + name for name in own]
         for name in set(others) - set(own):
-            by_suffix[os.path.splitext(name)[1].lower()].append(folder + name)  # noqa: PTH122
-        if folder and not own and len([*itertools.islice(numbered_images(names), 2)]) == 2:
+            stem, suffix = os.path.splitext(name.lower())  # noqa: PTH122
+            if not stem.endswith(VIDEO_SUFFIXES) and suffix not in _STILLS:  # as a.mp4.bak does
+                by_suffix[suffix].append(folder + name)
+        if folder and not own and any(numbered_images(names)):
             frame_folders.append(folder[:-1])
     for names in by_suffix.values():
         if any(is_video(root / name) for name in sorted(names)[:_TRIED_OF_A_SUFFIX]):

@@ -1,18 +1,19 @@
 """Matches a dataset's classes to a model's, by name. Nothing is ever guessed."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from sva_jax.core.classes import class_key, find_class
-from sva_jax.datasets.text import SEPARATORS, Line, read_lines, read_table
+from sva_jax.datasets.text import Line, read_table
 
 ClassMapping = Mapping[str, tuple[Line, str]]  # by the key of the dataset's class
 
 
-def mapped_classes(path: Path) -> set[str]:
-    """Whatever may be a dataset's class in a mapping file, before its classes are known."""
-    rows = [line.cells(mark) for line in read_lines(path) for mark in [*SEPARATORS, *"=: "]]
-    return {cells[0] for cells in rows if len(cells) > 1}
+def mapped_classes(path: Path, model_classes: Iterable[str]) -> set[str]:
+    """The names that a mapping file gives one of these classes, before the dataset's are known."""
+    keys = set(map(class_key, model_classes))
+    rows = read_table(path, lambda cell: class_key(cell) in keys, two_columns=True)
+    return {cells[0] for _, cells in rows if keys & {*map(class_key, cells[1:2])}}
 
 
 def read_mapping(path: Path, dataset_classes: Collection[str | int]) -> ClassMapping:

@@ -1,6 +1,7 @@
 """A dataset from a list file, whose labels are numbers."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -29,9 +30,10 @@ def listed_videos(
     labels = {entry.numbers[-1] for entry in entries}
     names = None
     if classes is not None:
-        folders = {folder for entry in entries for folder in PurePosixPath(entry.name).parts[:-1]}
         found = read_classes(
-            classes, [*known, folders], lambda found: labels <= _by_label(found, base).keys()
+            classes,
+            [*known, _class_folders(entries)],
+            lambda found: labels <= _by_label(found, base).keys(),
         )
         names = _by_label(found, base)
     valid = names or range(base, base + max(map(len, known), default=max(labels) + 1))
@@ -50,6 +52,14 @@ def listed_videos(
         )
 
 
+def _class_folders(entries: list[ListedVideo]) -> set[str]:
+    """The folders that hold videos of one label alone, where there are several folders."""
+    labels = defaultdict(set)
+    for entry in entries:
+        labels[PurePosixPath(entry.name).parent.name].add(entry.numbers[-1])
+    return {folder for folder, own in labels.items() if len(own) == 1 < len(labels)}
+
+
 def _by_label(classes: Classes, base: int) -> Classes:
     """A file that numbers only some classes, and not from 0, gives the labels themselves."""
     return {number + base * (0 in classes): name for number, name in classes.items()}
@@ -58,7 +68,7 @@ def _by_label(classes: Classes, base: int) -> Classes:
 def _are_lengths(root: Path, entries: list[ListedVideo], labels: Collection[int]) -> bool:
     """Whether the first of two numbers cannot be a label, or does count the frames."""
     firsts = [entry.numbers[0] for entry in entries]
-    if sum(first not in labels for first in firsts) > len(firsts) / 2:
+    if sum(first > 0 and first not in labels for first in firsts) > len(firsts) / 2:
         return True
     if len(set(firsts)) == 1 and firsts[0] >= 100:  # GluonCV's lists repeat one made-up length
         return len(firsts) > 1 or _counts_frames(root, entries)

@@ -72,9 +72,11 @@ class _Coordinator(Hosts):
         self._links: dict[int, _Link] = {}
         name, port = address
         is_local = name.startswith("127.") or name in ("localhost", "::1")
-        family = socket.AF_INET6 if ":" in name else socket.AF_INET
+        is_dual = not is_local and socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if is_dual or ":" in name else socket.AF_INET
+        own = name if is_local else "", port
         deadline = time.monotonic() + JOINING_WAIT
-        with socket.create_server((name if is_local else "", port), family=family) as server:
+        with socket.create_server(own, family=family, dualstack_ipv6=is_dual) as server:
             while absent := set(range(1, count)) - set(self._links):
                 server.settimeout(max(deadline - time.monotonic(), 1e-3))
                 try:

@@ -1,5 +1,6 @@
 """The [data] table of a config, and the videos that it describes."""
 
+import itertools
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -90,7 +91,8 @@ class DataConfig(ConfigTable):
                 found = layouts.kinetics(self.root, self.splits)
             case "list":
                 classes = None if self.classes == "model" else self.classes
-                known = [*known, mapped_classes(self.mapping)] if self.mapping else known
+                if self.mapping:
+                    known = [*known, mapped_classes(self.mapping, itertools.chain(*known))]
                 found = listed_videos(self.root, self.splits, self.label_base, classes, known)
             case "tfds":
                 found = generated.tfds_videos(self.root, self.builder, self.split)

@@ -40,8 +40,9 @@ def _round_trip(pictures: Iterator[Picture], rate: Fraction, crf: int) -> Iterat
     assert isinstance(encoder, av.VideoCodecContext)
     encoder.height, encoder.width = height + height % 2, width + width % 2  # as 4:2:0 needs
     encoder.pix_fmt, encoder.framerate, encoder.time_base = "yuv420p", rate, 1 / rate
-    encoder.options = {"crf": str(crf)}
-    encoder.thread_count = 1  # x264's output depends on its number of threads
+    # Otherwise x264's output depends on its threads and, under AVX-512, on what was in memory.
+    encoder.options = {"crf": str(crf), "x264-params": "cpu-independent=1"}
+    encoder.thread_count = 1
 
     def frames() -> Iterator[av.VideoFrame | None]:
         for number, picture in enumerate(itertools.chain([first], pictures)):

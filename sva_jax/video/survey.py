@@ -33,7 +33,7 @@ class _Contents:
 
     stamps: list[int | None] = field(default_factory=list)  # of the video's frames
     start: float = math.inf  # in seconds
-    ends: dict[str, float] = field(default_factory=dict)  # by the type of stream
+    end: float = 0
     last_byte: int = 0
     widest_gap: int = 0  # in bytes
     is_torn: bool = False
@@ -43,10 +43,9 @@ class _Contents:
         self.stamps += [stamp] * is_frame
         self.is_torn = packet.is_corrupt
         if stamp is not None:
-            kind, tick = packet.stream.type, float(packet.time_base)
+            tick = float(packet.time_base)
             self.start = min(self.start, stamp * tick)
-            end = (stamp + (packet.duration or 0)) * tick
-            self.ends[kind] = max(end, self.ends.get(kind, end))
+            self.end = max(self.end, (stamp + (packet.duration or 0)) * tick)
         if packet.pos:
             self.widest_gap = max(self.widest_gap, packet.pos - (self.last_byte or packet.pos))
             self.last_byte = packet.pos + packet.size
@@ -73,11 +72,11 @@ def survey(path: Path) -> Survey:
         share = min(size / stated_size, 1) if stated_size else 1
         skips_damage = stream.container.format.name.startswith(("matroska", "avi"))
         stops_early = skips_damage and size - found.last_byte > max(_OVERHEAD, size / 50)
-        if share < 1:
-            found.ends.pop("subtitle", None)  # one that began before the cut can last to the end
         if stated_size == 0 or share < 1 or found.is_torn or stops_early:
             start = min(found.start, timing.start)
-            end = max([timing.start + timing.end / 1000, *found.ends.values()])
+            end = timing.start + timing.end / 1000
+            if share == 1:  # otherwise sound that is stored ahead, or a subtitle, would hide a cut
+                end = max(end, found.end)
             if stated := _stated_duration(stream, start):
                 share = min((end - start) / stated, 1)
     has_hole = skips_damage and found.widest_gap > _OVERHEAD and _lacks_frames(timing)

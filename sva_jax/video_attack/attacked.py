@@ -80,7 +80,8 @@ class AttackedVideo(AttackedClip):
 
     @property
     def footage(self) -> Footage:
-        return self.sampled.footage.changed(self.changes)
+        # With the very pictures that were judged, whatever a second decoding would give.
+        return self.sampled.footage.changed((self.sampled.pictures or {}) | self.changes)
 
     @property
     def differences(self) -> np.ndarray:

@@ -90,6 +90,7 @@ def test_videos_count_whatever_their_suffix(tmp_path):
     names = [f"a/v{suffix}" for suffix in (".3g2", ".h264", ".m2ts", ".mxf", ".vob")]
     make(tmp_path, [*names, "a/v.json", "a/v.jpg"])
     sva.write_clip(tmp_path / "a/v.mkv", np.zeros((2, 8, 8, 3), np.uint8))
+    (tmp_path / "a/v.mkv.bak").hardlink_to(tmp_path / "a/v.mkv")
     (tmp_path / "a/v.mkv").rename(tmp_path / "a/w.cam")
     assert [name for name, *_ in listed(root=tmp_path)] == [*names, "a/w.cam"]
     make(

@@ -77,6 +77,8 @@ def test_several_labels_or_none_are_refused_by_line(tmp_path, lines, line):
 def test_a_count_of_frames_that_could_be_a_label_is_checked_against_the_video(tmp_path):
     sva.write_clip(tmp_path / "a.mkv", np.zeros((30, 8, 8, 3), np.uint8))
     assert labels(tmp_path, "a.mkv 30 7", known=[ZOO["i3d"].class_names]) == [7]
+    with pytest.raises(ValueError, match="only one label"):
+        labels(tmp_path, "a.mkv 0 3", base=1)
     with pytest.raises(ValueError, match="not the video's count of frames"):
         labels(tmp_path, "a.mkv 12 7", known=[ZOO["i3d"].class_names])
 
@@ -93,6 +95,16 @@ def test_a_heading_never_shifts_the_labels(tmp_path, heading):
     assert labels(tmp_path, "a.mkv 0\nb.mkv 1", text) == NAMES[:2]
     with pytest.raises(ValueError, match=r"line 1 .*a class or a heading"):
         labels(tmp_path, "a.mkv 0\nb.mkv 1", text, known=[])
+
+
+def test_folders_and_mappings_vouch_for_classes_but_not_for_headings(tmp_path):
+    make(tmp_path, {"x/a.mkv": "", "m.csv": "class,theirs\nx,left\ny,right"})
+    assert labels(tmp_path, "x/a.mkv 0\ny/b.mkv 1", "x\ny\nz") == ["x", "y"]
+    with pytest.raises(ValueError, match="a class or a heading"):
+        labels(tmp_path, "x/a.mkv 0\nx/b.mkv 1", "x\nu\nv")
+    for classes in ("x\ny\nz", "class\nx\ny"):
+        found = labels(tmp_path, "a.mkv 0\nb.mkv 1", classes, mapping=tmp_path / "m.csv")
+        assert found == ["x", "y"]
 
 
 def test_a_name_too_many_is_a_heading_only_if_it_reads_as_one(tmp_path):

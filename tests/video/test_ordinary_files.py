@@ -157,3 +157,15 @@ def test_saved_footage_keeps_its_sound_in_step(tmp_path, name, codec):
     (before, delay), (after, new_delay) = sound_of(path), sound_of(tmp_path / "saved.mkv")
     assert before.any() and np.array_equal(before, after)
     assert new_delay == pytest.approx(delay, abs=2e-3)
+
+
+@pytest.mark.slow
+def test_a_real_avi_whose_sound_runs_ahead_is_not_whole_once_cut(real_clips, tmp_path):
+    whole = min((real_clips / "ucf101").glob("*/*.avi"))
+    content, length = whole.read_bytes(), sampled(whole).footage.length
+    for percent in range(5, 100):
+        (tmp_path / "v.avi").write_bytes(content[: len(content) * percent // 100])
+        try:
+            assert sampled(tmp_path / "v.avi").footage.length >= 0.95 * length
+        except ValueError as error:
+            assert "cut off" in str(error)
