@@ -29,12 +29,15 @@ from sva_jax.rewrite.program import (
     scan_operands,
     trace,
 )
+from sva_jax.rewrite.work import work
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Outputs = Sequence[Array] | None
 
 _FLOATS = jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64
+_MOST_UNROLLED = 12  # layers
+_LARGE_LAYER = 1e7  # multiply-adds
 _WIDEST_POOL = 16  # each offset within a window is an operation of its own
 
 
@@ -67,8 +70,10 @@ class FastForms:
             outputs = _OPERATIONS[name](self, equation, *inputs)
         elif derivatives.is_relu(equation):
             outputs = [relu(*inputs)]
-        elif name in _CALLS and any(e.primitive.name in _OPERATIONS for e in nested([equation])):
+        elif name in _CALLS and not _names_inside(equation).isdisjoint(_OPERATIONS):
             outputs = _CALLS[name](equation, *inputs)
+        elif name == "scan" and _is_worth_unrolling(equation):
+            outputs = _scan(equation, *inputs, unroll=True)
         return bind(equation, *inputs) if outputs is None else outputs
 
 
@@ -128,9 +133,25 @@ def _as_function(program: Program) -> Callable[..., list[Array]]:
     return lambda *inputs: program.run(inputs, FastForms())
 
 
-def _scan(equation: Equation, *inputs: Array) -> Outputs:
+def _names_inside(equation: Equation) -> set[str]:
+    return {inner.primitive.name for inner in nested([equation])}
+
+
+def _is_worth_unrolling(equation: Equation) -> bool:
+    """A few large layers. In a loop, their gradient keeps more, and a CPU pays for that memory."""
+    _, carry, _ = scan_operands(equation, equation.invars)
+    return (
+        jax.default_backend() == "cpu"
+        and bool(carry)
+        and equation.params["length"] <= _MOST_UNROLLED
+        and work(body(equation).equations) >= _LARGE_LAYER
+        and "remat2" not in _names_inside(equation)
+    )
+
+
+def _scan(equation: Equation, *inputs: Array, **changes: Any) -> Outputs:
     run_body = partial(body(equation).run, rule=FastForms())
-    return scan_like(equation, run_body, *scan_operands(equation, inputs))
+    return scan_like(equation, run_body, *scan_operands(equation, inputs), **changes)
 
 
 def _cond(equation: Equation, index: Array, *inputs: Array) -> Outputs:

@@ -126,7 +126,10 @@ def scan_operands(equation: Equation, inputs: Sequence[Any]) -> list[list[Any]]:
 
 
 def scan_like(
-    equation: Equation, run_body: Callable[[list[Any]], list[Any]], *operands: list[Any]
+    equation: Equation,
+    run_body: Callable[[list[Any]], list[Any]],
+    *operands: list[Any],
+    **changes: Any,
 ) -> list[Any]:
     """The same `scan` with another body. The operands are grouped as `scan_operands` gives them."""
     constants, start, scanned = operands
@@ -136,5 +139,5 @@ def scan_like(
         return outputs[: len(carry)], outputs[len(carry) :]
 
     options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
-    carry, stacked = jax.lax.scan(step, start, scanned, **options)
+    carry, stacked = jax.lax.scan(step, start, scanned, **options | changes)
     return [*carry, *stacked]

@@ -10,11 +10,11 @@ from jax import Array
 
 from sva_jax.core.shapes import Editor
 from sva_jax.rewrite.cone.following import follow_edit
-from sva_jax.rewrite.cone.work import work
 from sva_jax.rewrite.derivatives import CUSTOM_CALLS, is_relu
 from sva_jax.rewrite.forms import FastForms
 from sva_jax.rewrite.hoisting import dependent, hoist
 from sva_jax.rewrite.program import Program, nested, trace
+from sva_jax.rewrite.work import work
 
 _CALLS = 6  # how often an attack typically uses a kernel
 

@@ -92,6 +92,11 @@ def test_tens_of_thousands_of_tiles(window):
     assert_matches_native(tiling.Tiling(tiling.Geometry((16,) * 3, (window,) * 3, 8, 8), tiles), 24)
 
 
+def test_patches_that_do_not_overlap():
+    windows = Window(2, 2, (1, 0)), Window(4, 4), Window(3, 3, (0, 2))
+    assert_matches_native(tiling.Tiling(tiling.Geometry((5, 9, 8), windows, 3, 5), (1, 1, 1)), 2)
+
+
 @pytest.mark.parametrize(
     ("channels", "inputs", "strides"), [(4, 1, (1, 1, 1)), (4, 1, (2, 1, 3)), (64, 8, (1, 2, 1))]
 )

@@ -16,9 +16,9 @@ from benchmarks.speed import plain_models
 from sva_jax.core.pixels import with_frames
 from sva_jax.rewrite import editable, fast, prepared, reuse
 from sva_jax.rewrite.cone.following import follow_edit
-from sva_jax.rewrite.cone.work import work
 from sva_jax.rewrite.hoisting import dependent
 from sva_jax.rewrite.program import trace
+from sva_jax.rewrite.work import work
 from tests.rewrite import blocks
 from tests.toys import KEY, relative_error
 
@@ -109,6 +109,12 @@ def test_a_per_frame_model_pays_for_one_frame(module):
     model, clip = of_one_clip(module, (32, 32, 32, 3))
     assert share_of_work(model, clip) < 1.5 / 32
     assert jax.eval_shape(lambda: editable(model, clip, 8)(clip)(np.arange(8), clip[:8]))
+
+
+def test_a_transformer_scanned_over_its_layers_is_unrolled_and_keeps_its_logits():
+    model, clip = of_one_clip(plain_models.FrameViT(), (8, 32, 32, 3))
+    assert "unroll=4" in str(jax.make_jaxpr(fast(model))(clip))
+    assert relative_error(jax.jit(fast(model))(clip), jax.jit(model)(clip)) < 1e-5
 
 
 def test_there_is_no_editor_where_the_first_layer_mixes_all_of_time():

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from sva_jax.rewrite.cone.values import Changed, Edited
-from sva_jax.rewrite.cone.work import work
 from sva_jax.rewrite.hoisting import dependent
 from sva_jax.rewrite.program import Equation, bind, body, is_known, scan_like, scan_operands, shapes
+from sva_jax.rewrite.work import work
 
 Expansion = Callable[..., Sequence[Array]] | None
 

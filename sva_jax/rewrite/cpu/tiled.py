@@ -55,11 +55,11 @@ def transform_kernel(kernel: Array, tiling: Tiling) -> Array:
 
 def convolve(x: Array, kernel: Array, tiling: Tiling) -> Array:
     """`kernel` comes from `transform_kernel`, here and below."""
-    if _is_pointwise(tiling):
-        return (_pixels(x) @ kernel[0]).reshape(*x.shape[:-1], -1)
     shape = (len(x), *tiling.geometry.output_lengths, tiling.geometry.channels_out)
-    inputs, outputs = _sides(tiling.axes, len(x), tiling.block_count(len(x)))
     x = _pad_and_fold(x, tiling)
+    if _is_pointwise(tiling):
+        return (_pixels(x) @ kernel[0]).reshape(shape)
+    inputs, outputs = _sides(tiling.axes, len(x), tiling.block_count(len(x)))
     return _map(x, inputs, lambda products: products @ kernel, outputs, shape, overlap=False)
 
 
@@ -69,14 +69,13 @@ def input_gradient(dy: Array, kernel: Array, tiling: Tiling) -> Array:
 
     lengths, _, channels_in, channels_out, _ = tiling.geometry
     x = jnp.zeros_like(dy, shape=(len(dy), *lengths, channels_in))
-    if _is_pointwise(tiling):
-        return multiply(_pixels(dy)[None]).reshape(x.shape)
-
     shape = (len(dy), *(axis.length for axis in tiling.axes), channels_in * prod(tiling.folds))
     blocks = tiling.block_count(len(dy))
-    # The side whose tiles overlap is the dearer one. Mirroring moves it from dx to dy, where
-    # it is a gather instead of a scatter: a gain unless dy is much the wider.
-    if all(map(_can_mirror, tiling.axes)) and channels_out <= 1.5 * shape[-1]:
+    if _is_pointwise(tiling):
+        dx = multiply(_pixels(dy)[None]).reshape(shape)
+    elif all(map(_can_mirror, tiling.axes)) and channels_out <= 1.5 * shape[-1]:
+        # The side whose tiles overlap is the dearer one. Mirroring moves it from dx to dy, where
+        # it is a gather instead of a scatter: a gain unless dy is much the wider.
         inputs, outputs = _sides([*map(_mirror, tiling.axes)], len(dy), blocks, mirrored=True)
         dx = _map(dy, inputs, multiply, outputs, shape, overlap=False)
     else:
@@ -86,8 +85,6 @@ def input_gradient(dy: Array, kernel: Array, tiling: Tiling) -> Array:
 
 
 def kernel_gradient(x: Array, dy: Array, tiling: Tiling) -> Array:
-    if _is_pointwise(tiling):
-        return jnp.einsum("ti,to->io", _pixels(x), _pixels(dy))[None, None, None]
     inputs, outputs = _sides(tiling.axes, len(x), tiling.block_count(len(x)))
     x, dy = _pixels(_pad_and_fold(x, tiling)), _pixels(dy)
 
@@ -95,7 +92,9 @@ def kernel_gradient(x: Array, dy: Array, tiling: Tiling) -> Array:
         encoded = inputs.encode(x, input_rows), outputs.encode(dy, output_rows)
         return jnp.einsum("pti,pto->pio", *encoded)
 
-    if len(inputs.rows) == 1:  # adding to zeros would be two more passes over a large kernel
+    if _is_pointwise(tiling):
+        total = jnp.einsum("ti,to->io", x, dy)
+    elif len(inputs.rows) == 1:  # adding to zeros would be two more passes over a large kernel
         x, dy = barrier((x, dy))  # or XLA encodes x in the forward pass, and keeps it
         total = of_block(inputs.rows[0], outputs.rows[0])
     else:
@@ -198,7 +197,8 @@ def _mirror(axis: Axis) -> Axis:
 
 
 def _is_pointwise(tiling: Tiling) -> bool:
-    return all(window == Window(1) for window in tiling.geometry.windows)
+    """Once folded, as a transformer's patches are."""
+    return all(axis.window == Window(1) for axis in tiling.axes)
 
 
 def _pixels(x: Array) -> Array:
@@ -230,6 +230,8 @@ def _pad_and_fold(x: Array, tiling: Tiling) -> Array:
             lengths, windows, tiling.axes, tiling.folds, strict=True
         )
     ]
+    if prod(tiling.folds) == 1:
+        return x
     padded = lax.pad(x, np.array(0, x.dtype), [(0, 0, 0), *widths, (0, 0, 0)])
     return _fold(padded, tiling.folds, first_axis=1)
 

@@ -1,4 +1,4 @@
-"""A rough count of a program's work, in multiply-adds. It decides whether the cone pays."""
+"""A rough count of a program's work, in multiply-adds. It decides whether a rewrite pays."""
 
 from collections.abc import Iterable
 from math import prod
