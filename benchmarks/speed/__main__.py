@@ -140,7 +140,7 @@ def cases_without_torch(name: str, options: argparse.Namespace) -> Iterator[Case
 
 def cases_against_a_release(options: argparse.Namespace) -> Iterator[Case]:
     for name, side in (CROPS | FURTHER_CROPS).items():
-        load = Workload(name, 32, side, options.batch)
+        load = Workload(name, 32, side // 2, options.batch)
         for work in ("forward", "gradient", "mog+pgd", "fri+fgsm"):
             measure = partial(releases.compare, options.against, load, work, options.rounds)
             yield f"release/{name}/{work}", measure

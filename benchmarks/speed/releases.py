@@ -1,14 +1,15 @@
 """This source against an earlier release's, side by side: time, compiling and planned memory.
 
-Each side is a process that runs this file, which uses only names that both have.
+Each side is a process that runs this file, so it imports only what both sides have. Times are
+processor seconds of all threads, which other work on the machine disturbs least.
 """
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,38 +21,34 @@ import sva_jax as sva
 
 def compare(earlier: Path, load: Any, work: str, rounds: int) -> list[dict[str, Any]]:
     """`earlier` is a folder that holds the other release's `sva_jax`."""
-    from benchmarks.timing import Runner, race
-
-    roots = {"ours": Path(sva.__file__).parents[1], "earlier": earlier.resolve()}
     if not (earlier / "sva_jax").is_dir():
         raise ValueError(f"{earlier} holds no folder sva_jax.")
-    processes, runners, plans = [], {}, {}
-    for side, root in roots.items():
-        process = subprocess.Popen(
-            [sys.executable, "-P", __file__, load.name, json.dumps(load.shape), work],
-            env={**os.environ, "PYTHONPATH": str(root)},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        processes.append(process)
-        plans[side], runners[side] = _ask(process), Runner(partial(_ask, process))
-    times = race(runners, rounds)
-    for process in processes:
+    command = [sys.executable, "-P", __file__, load.name, json.dumps(load.shape), work]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    processes = {
+        side: subprocess.Popen(command, env={**os.environ, "PYTHONPATH": str(root)}, **pipes)
+        for side, root in [("ours", Path(sva.__file__).parents[1]), ("earlier", earlier.resolve())]
+    }
+    turns = [[_ask(process) for process in processes.values()] for _ in range(rounds + 2)]
+    row = {"load": str(load), "work": work}
+    for (side, process), (compiling, _, *runs) in zip(
+        processes.items(), zip(*turns, strict=True), strict=True
+    ):
         process.communicate()
-    ours, theirs = (np.array(runner.answer) for runner in runners.values())
-    error = float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
-    sides = {side: times[side] | plans[side] for side in roots}
-    return [{"load": str(load), "work": work, "error": error, **sides}]
+        seconds = [run["seconds"] for run in runs]
+        spread = {"median": statistics.median(seconds), "low": min(seconds), "high": max(seconds)}
+        row[side] = compiling | spread
+    ours, theirs = (np.array(run["answer"]) for run in turns[-1])
+    return [{**row, "error": float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))}]
 
 
-def _ask(process: Any) -> Any:
+def _ask(process: Any) -> dict[str, Any]:
     print(file=process.stdin, flush=True)
     return json.loads(process.stdout.readline())
 
 
 def _serve(name: str, shape: list[int], work: str) -> None:
-    """Answers the first line with what compiling took, and each further one with a run's result."""
+    """Answers the first line with what compiling took, and each further one with a run."""
     model, labels = sva.load_model(name, "random"), np.zeros(shape[0], int)
     clips = jax.device_put(np.random.default_rng(0).random(shape, np.float32))
 
@@ -63,13 +60,16 @@ def _serve(name: str, shape: list[int], work: str) -> None:
         key = jax.random.key(0)
         return sva.search_and_attack(model, clips, labels, key, num_frames=8, method=work).logits
 
-    input()
-    start = time.perf_counter()
-    compiled = jax.jit(run).lower(model, clips).compile()
-    seconds, memory = time.perf_counter() - start, compiled.memory_analysis().temp_size_in_bytes
-    print(json.dumps({"compile": seconds, "bytes": memory}), flush=True)
+    compiled = None
     for _ in sys.stdin:
-        print(json.dumps(compiled(model, clips).tolist()), flush=True)
+        start = time.process_time()
+        if compiled is None:
+            compiled = jax.jit(run).lower(model, clips).compile()
+            memory = compiled.memory_analysis().temp_size_in_bytes
+            reply = {"bytes": memory, "compile": time.process_time() - start}
+        else:
+            reply = {"answer": compiled(model, clips).tolist()}
+        print(json.dumps({**reply, "seconds": time.process_time() - start}), flush=True)
 
 
 if __name__ == "__main__":
