@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from sva_jax.rewrite.program import Equation, Program, bind, body, trace
+from sva_jax.rewrite.program import Equation, Program, bind, body, is_float, is_known, trace
 
 CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")
 
@@ -75,22 +75,25 @@ def is_relu(equation: Equation) -> bool:
     if not is_forward_mode(equation) or len(equation.invars) != 1:
         return False
     like = equation.invars[0].aval
-    if not is_float(like) or _formulas(body(equation), "x") != ["max(x, 0.0)"]:
+    if not is_float(like) or _formulas(body(equation), "x") != ["max(x, 0)"]:
         return False
     rule = trace(derivative(equation, [0]), like, like)[0]
-    return _formulas(rule, "x", "dx") == ["select_n(gt(x, 0.0), broadcast_in_dim(0.0), dx)"]
-
-
-def is_float(value: Any) -> bool:
-    return jax.dtypes.issubdtype(value.dtype, jnp.floating)
+    return _formulas(rule, "x", "dx") == ["select_n(gt(x, 0), 0, dx)"]
 
 
 def _formulas(program: Program, *names: str) -> list[str]:
-    def spell(equation: Equation, *inputs: Any) -> list[str]:
-        words = (one if isinstance(one, str) else str(one)[:20] for one in inputs)
-        return [f"{equation.primitive.name}({', '.join(words)})"[:80]] * len(equation.outvars)
+    def word(x: Any) -> str:
+        if isinstance(x, str):
+            return x
+        return "0" if is_known(x) and np.ndim(x) == 0 and str(x) in ("0", "0.0") else "?"
 
-    return program.run(names, spell)
+    def spell(equation: Equation, *inputs: Any) -> list[str]:
+        name, words = equation.primitive.name, ", ".join(map(word, inputs))
+        if name == "broadcast_in_dim" and words == "0":
+            return [words]
+        return [f"{name}({words})"[:80]] * len(equation.outvars)
+
+    return [*map(word, program.run(names, spell))]
 
 
 def _replaced(values: Sequence[Any], places: Sequence[int], new: Sequence[Any]) -> list[Any]:

@@ -1,11 +1,9 @@
-"""The fast forms: a rule for each primitive that has one, and for those that hold a program.
-
-A rule returns None for a case that it does not know, and the equation then runs as it is.
-"""
+"""The fast forms: a rule for each primitive that has one, and for those that hold a program."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
+from math import prod
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -19,6 +17,7 @@ from sva_jax.rewrite.cpu.relu import relu
 from sva_jax.rewrite.cpu.window import Window
 from sva_jax.rewrite.program import (
     Equation,
+    Outputs,
     Program,
     being_read,
     bind,
@@ -33,11 +32,11 @@ from sva_jax.rewrite.work import work
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-Outputs = Sequence[Array] | None
 
 _FLOATS = jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64
 _MOST_UNROLLED = 12  # layers
 _LARGE_LAYER = 1e7  # multiply-adds
+_MOST_TAPS = 400  # of a kernel, not counting those that its strides fold away
 _WIDEST_POOL = 16  # each offset within a window is an operation of its own
 
 
@@ -78,8 +77,8 @@ class FastForms:
 
 
 def _has_one_float_type(equation: Equation) -> bool:
-    first, *others = (atom.aval.dtype for atom in (*equation.invars, *equation.outvars))  # type: ignore[attr-defined]
-    return first in _FLOATS and all(other == first for other in others)
+    atoms: list[Any] = [*equation.invars, *equation.outvars]
+    return any(all(atom.aval.dtype == dtype for atom in atoms) for dtype in _FLOATS)
 
 
 def _convolution(forms: FastForms, equation: Equation, x: Array, kernel: Array) -> Outputs:
@@ -88,6 +87,8 @@ def _convolution(forms: FastForms, equation: Equation, x: Array, kernel: Array) 
     groups, spacing, added = params["feature_group_count"], params["lhs_dilation"], 3 - len(space)
     is_transposed = any(step > 1 for step in spacing)
     if added < 0 or params["batch_group_count"] > 1 or any(d > 1 for d in params["rhs_dilation"]):
+        return None
+    if prod(kernel.shape[axis] for axis in taps) > _MOST_TAPS * prod(params["window_strides"]):
         return None
     if is_transposed and (groups > 1 or max(params["window_strides"]) > 1):
         return None

@@ -10,6 +10,7 @@ from jax.extend.core import JaxprEqn, Literal, Var, jaxprs_in_params
 
 Equation = JaxprEqn
 Rule = Callable[..., Sequence[Any]]  # (equation, *inputs) to the equation's outputs
+Outputs = Sequence[Any] | None  # None from a rule that does not know the case
 
 # True while a pass reads a function, which should then show its plain form. jit's cache heeds it.
 being_read = jax.make_user_context(False)
@@ -101,6 +102,10 @@ def is_known(value: Any) -> bool:
     """Whether the value's contents are at hand while tracing."""
     is_array = np.isscalar(value) or hasattr(value, "dtype")
     return is_array and not isinstance(value, jax.core.Tracer)
+
+
+def is_float(value: Any) -> bool:
+    return jax.dtypes.issubdtype(value.dtype, np.floating)
 
 
 def is_ordinary(equation: Equation) -> bool:

@@ -1,5 +1,6 @@
 """A function made ready for many calls: the passes, put together."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -46,7 +47,11 @@ def editable(function: Callable[[Array], Array], like: Array, count: int) -> Edi
         return None
     frames = jax.ShapeDtypeStruct((count,), jnp.int32)
     pixels = jax.ShapeDtypeStruct((count, *like.shape[1:]), like.dtype)
-    edited = trace(partial(follow_edit, program), like, frames, pixels)[0]
+    try:
+        edited = trace(partial(follow_edit, program), like, frames, pixels)[0]
+    except Exception as error:  # the function itself traced, so the fault is a rule's
+        warnings.warn(f"Edits to this model will recompute the whole clip: {error!r}", stacklevel=1)
+        return None
     if not _pays(program, edited, count <= max(1, _FEW_FRAMES * like.shape[0])):
         return None
     edited = hoist(_with_fast_forms(edited))

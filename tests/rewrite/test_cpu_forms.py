@@ -156,3 +156,12 @@ def test_max_pooling_gives_a_tie_to_the_first(size, strides, padding):
     dy = normal(*expected.shape)
     np.testing.assert_allclose(actual, expected, rtol=1e-5)
     np.testing.assert_allclose(fast_pull_back(dy)[0], pull_back(dy)[0], atol=1e-5)
+
+
+def test_a_mask_does_not_make_everything_a_tie():
+    x = np.where(normal(2, 8, 3, seed=1) > 0, normal(2, 8, 3), np.float32(-1e9))
+
+    def pooled(x):
+        return nn.max_pool(x, (4,), (4,)).sum()
+
+    assert (jax.grad(fast(pooled))(x) == jax.grad(pooled)(x)).all()

@@ -15,6 +15,7 @@ import pytest
 from benchmarks.speed import plain_models
 from sva_jax.core.pixels import with_frames
 from sva_jax.rewrite import editable, fast, prepared, reuse
+from sva_jax.rewrite.cone import axes
 from sva_jax.rewrite.cone.following import follow_edit
 from sva_jax.rewrite.hoisting import dependent
 from sva_jax.rewrite.program import trace
@@ -122,6 +123,12 @@ def test_there_is_no_editor_where_the_first_layer_mixes_all_of_time():
     assert editable(lambda clip: model(clip - clip.mean()), clip, 1) is None
 
 
+def test_a_failing_rule_costs_only_the_editor(monkeypatch):
+    monkeypatch.setitem(axes._TABLE, "add", lambda *_, **__: 1 / 0)
+    with pytest.warns(UserWarning, match="recompute the whole clip"):
+        assert editable(*of_one_clip(plain_models.FrameCNN(), (8, 16, 16, 3)), 1) is None
+
+
 def test_a_model_with_side_effects_keeps_them_once_a_call():
     calls, (model, clip) = [], of_one_clip(nn.Conv(64, (3, 3)), (8, 16, 16, 3))
 
@@ -161,11 +168,12 @@ def test_no_slow_operation_is_left_in_a_gradient(block):
 def test_only_jaxs_own_relu_is_replaced():
     def is_replaced(activation):
         return "barrier" in str(
-            jax.make_jaxpr(jax.grad(fast(lambda x: activation(x)[0])))(np.ones(2))
+            jax.make_jaxpr(jax.grad(fast(lambda x: activation(x)[0, 0])))(np.ones((2, 2)))
         )
 
     guided = jax.custom_jvp(nn.relu.fun)
     guided.defjvps(lambda dx, y, x: jax.lax.select(x > 1, dx, jnp.zeros_like(dx)))
+    assert is_replaced(jax.vmap(nn.relu)) and is_replaced(lambda x: nn.relu(x.astype("bfloat16")))
     assert is_replaced(nn.relu) and not is_replaced(guided) and not is_replaced(nn.relu6)
 
 

@@ -11,7 +11,6 @@ from jax import Array, lax
 from jaxtyping import Int
 
 from sva_jax.rewrite.cone.axes import with_item
-from sva_jax.rewrite.cone.stepwise import Outputs
 from sva_jax.rewrite.cone.values import (
     Changed,
     Edited,
@@ -24,8 +23,7 @@ from sva_jax.rewrite.cone.values import (
     value_of,
 )
 from sva_jax.rewrite.cpu.window import Window
-from sva_jax.rewrite.derivatives import is_float
-from sva_jax.rewrite.program import Equation, bind, is_known, shapes
+from sva_jax.rewrite.program import Equation, Outputs, bind, is_float, is_known, shapes
 
 _MOST_STEPS = 2048  # reading a patch takes time by the square of this
 

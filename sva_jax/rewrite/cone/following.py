@@ -44,7 +44,8 @@ def _follow(equation: Equation, *inputs: Any) -> Sequence[Any]:
 
 def _bind_keeping_indices_known(equation: Equation, *inputs: Any) -> list[Any]:
     """Computes small constants now: a rule may need to know which time steps they name."""
-    if all(map(is_known, inputs)) and max(_sizes(equation), default=0) <= _MOST_INDICES:
+    is_constant = all(map(is_known, inputs)) if inputs else equation.primitive.name == "iota"
+    if is_constant and max(_sizes(equation), default=0) <= _MOST_INDICES:
         with jax.ensure_compile_time_eval():
             return bind(equation, *inputs)
     return bind(equation, *inputs)

@@ -21,9 +21,7 @@ from sva_jax.rewrite.cone.values import (
     is_narrow,
     patch_steps,
 )
-from sva_jax.rewrite.program import Equation, Program, bind, body, trace
-
-Outputs = Sequence[Any] | None
+from sva_jax.rewrite.program import Equation, Outputs, Program, bind, body, is_float, trace
 
 
 def stepwise(equation: Equation, *inputs: Any) -> Outputs:
@@ -82,7 +80,9 @@ def _reshape(equation: Equation, x: Edited) -> Outputs:
     """Time keeps its place in memory. If it is split, the slower part stays time."""
     shape, order = equation.params["new_sizes"], equation.params["dimensions"]
     if order is not None:
-        x = _run_stepwise(trace(lambda y: lax.transpose(y, order), x.clean)[0], [x])[0]
+        timeline = x.timeline._replace(axis=order.index(x.timeline.axis))
+        clean, patches = (lax.transpose(one, order) for one in (x.clean, x.patches))
+        x = replace(x, clean=clean, patches=patches, timeline=timeline)
     before = prod(x.clean.shape[: x.timeline.axis]) * x.timeline.outer
     axis = next((a for a in range(len(shape)) if prod(shape[: a + 1]) > before), None)
     if axis is None or before % prod(shape[:axis]) or prod(shape[: axis + 1]) % before:
@@ -104,28 +104,28 @@ def _custom_call(equation: Equation, *inputs: Any) -> Outputs:
     if not all(isinstance(y, Edited) for y in outputs):
         return None
 
+    def changes_and_results(moving: Sequence[int]) -> tuple[list[Edited], list[Edited]]:
+        moved = [aligned[index] for index in moving]
+        return (moved, outputs) if derivatives.is_forward_mode(equation) else (outputs, moved)
+
     def derivative_for(moving: Sequence[int]) -> Callable[..., list[Array]]:
-        changes, results = [aligned[index] for index in moving], outputs
-        if not derivatives.is_forward_mode(equation):
-            changes, results = results, changes
+        changes, results = changes_and_results(moving)
         examples = [jax.typeof(clean_of(x)) for x in (*aligned, *changes)]
         rule = trace(derivatives.derivative(equation, moving), *examples)[0]
         return _on_patches(rule, [*aligned, None, *changes], results)
 
-    moving = [index for index, x in enumerate(aligned) if isinstance(x, Edited)]
     arrays = [x.patches if isinstance(x, Edited) else lax.stop_gradient(x) for x in aligned]
-    value, frames = _on_patches(body(equation), [*aligned, None], outputs), outputs[0].frames
+    arrays.append(outputs[0].frames)
+    moving = [i for i, x in enumerate(aligned) if isinstance(x, Edited) and is_float(x.clean)]
     try:
-        jax.eval_shape(value, *arrays, frames)
-        changes = [aligned[i] for i in moving] if derivatives.is_forward_mode(equation) else outputs
-        jax.eval_shape(derivative_for(moving), *arrays, frames, *(x.patches for x in changes))
-    except Exception:  # it mixes time steps, or the user's rule refuses to run
+        changes = [x.patches for x in changes_and_results(moving)[0]]
+        jax.eval_shape(derivative_for(moving), *arrays, *changes)
+    except Exception:  # the user's rule mixes time steps, or refuses to run
         return None
-    patches = derivatives.joined(equation, value, derivative_for)(*arrays, frames)
-    cleans = bind(equation, *map(clean_of, inputs))
-    return [
-        replace(y, clean=c, patches=p) for y, c, p in zip(outputs, cleans, patches, strict=True)
-    ]
+    value = _on_patches(body(equation), [*aligned, None], outputs)
+    patches = derivatives.joined(equation, value, derivative_for)(*arrays)
+    results = zip(outputs, bind(equation, *map(clean_of, inputs)), patches, strict=True)
+    return [replace(y, clean=clean, patches=patch) for y, clean, patch in results]
 
 
 def _on_patches(

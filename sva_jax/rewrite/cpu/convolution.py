@@ -32,7 +32,7 @@ def convolve(
     With `calls`, the kernel is transformed by operations of their own, which can be hoisted out of
     a loop that makes about so many calls.
     """
-    is_depthwise = kernel.shape[-2] < x.shape[-1]
+    is_depthwise = kernel.shape[-2:] == (1, x.shape[-1])
     geometry = Geometry(x.shape[1:-1], windows, x.shape[-1], kernel.shape[-1], is_depthwise)
     if calls is None or is_depthwise:
         return _convolution.bind(x, kernel, call=_Call(geometry, precision))

@@ -15,6 +15,7 @@ from sva_jax.rewrite.cpu.window import Window
 # values count as tied when they differ by this share of their channel's largest. Otherwise
 # noise would decide which pixel, and which frame, gets the gradient.
 _TIE = {4: 1.5e-6, 8: 3e-15}  # by bytes a value: about 13 roundings. 16 bits get no Winograd.
+_MASKED = 1e3  # a larger size is taken for padding or a mask, such as -1e9, and sets no scale
 
 
 @partial(jax.jit, static_argnames="windows")
@@ -61,7 +62,7 @@ def _channel_scales(x: Array, windows: tuple[Window, ...]) -> Array:
     axes = [axis for axis in range(x.ndim) if axis not in (*unpooled[:1], *channels)]
     strides = [5 if axis in axes[-2:] else 2 if axis in axes else 1 for axis in range(x.ndim)]
     sample = jnp.abs(lax.slice(lax.stop_gradient(x), [0] * x.ndim, x.shape, strides))
-    return jnp.where(sample < np.inf, sample, 0).max(axes, keepdims=True)  # padding is -inf
+    return jnp.where(sample < _MASKED, sample, 0).max(axes, keepdims=True)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
