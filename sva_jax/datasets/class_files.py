@@ -7,7 +7,7 @@ the classes must settle which. Otherwise the file is refused, since a wrong read
 import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,10 +19,9 @@ MOST_CLASSES = 100_000
 
 Classes = dict[int, str]  # names by their numbers
 
+# Words such as "class_id" or "Kinetics-400". They only confirm what the known classes suggest.
 _HEADING = re.compile(
-    r"#.*|.*:|(.*[\W_])?(class|label|name|categor|action|activit)(s|es|y|ies)?(_?(name|id)s?)?"
-    r"([\W_].*)?",
-    re.IGNORECASE,
+    r"(class(es)?|labels?|names?|categor(y|ies)|actions?|id|index|list)+|[a-z]+\d{2,3}(classes)?"
 )
 _NAME_COLUMN = re.compile(r"(class|label|category|action)?(name)?")
 
@@ -30,12 +29,11 @@ _NAME_COLUMN = re.compile(r"(class|label|category|action)?(name)?")
 class _Reading(NamedTuple):
     classes: Classes
     above: list[Line]  # what it takes for a title or a header
-    separator: str | None  # None for one name a line
+    separator: str = ""  # none for one name a line
 
-    def has_headings(self) -> bool:
-        """Whether the line above the classes reads as one, or as "UCF101" does above 101."""
-        last = self.above[-1].text.strip(FILLER)
-        return bool(_HEADING.fullmatch(last)) or str(len(self.classes)) in re.findall(r"\d+", last)
+    def is_under_heading(self) -> bool:
+        last = self.above[-1].text
+        return last.startswith("#") or bool(_HEADING.fullmatch(class_key(last)))
 
 
 def read_class_list(path: Path, model_classes: Sequence[str]) -> list[str]:
@@ -45,21 +43,19 @@ def read_class_list(path: Path, model_classes: Sequence[str]) -> list[str]:
     def fits(classes: Classes) -> bool:
         return sorted(classes) == list(range(count))
 
-    classes = read_classes(path, [model_classes], fits)
+    classes = read_classes(path, model_classes, fits)
     if not fits(classes):
         found = "skips some numbers" if len(classes) == count else f"names {len(classes)}"
         raise ValueError(f"The model has {count} classes, but {path} {found}.")
     return [classes[number] for number in range(count)]
 
 
-def read_classes(
-    path: Path, known: Sequence[Collection[str]], fits: Callable[[Classes], bool]
-) -> Classes:
+def read_classes(path: Path, known: Iterable[str], fits: Callable[[Classes], bool]) -> Classes:
     """Numbers that count from 1 are made to count from 0.
 
     Args:
         path: The file.
-        known: Sets of names that are surely classes, such as a model's.
+        known: Names that are surely classes, such as a model's.
         fits: Whether a reading suits the labels that will look it up. If none does, the plainest
             is returned, for the caller to name the fault.
     """
@@ -67,38 +63,32 @@ def read_classes(
         return _from_json(path)
     if not 0 < len(lines := text.read_lines(path)) <= MOST_CLASSES:
         raise ValueError(f"{path} must name from 1 to {MOST_CLASSES:,} classes.")
-    key_sets = [{*map(class_key, names)} for names in known]
-    keys = {key for own in key_sets for key in own if not key.isdecimal()}
+    keys = {key for name in known if not (key := class_key(name)).isdecimal()}
 
     def known_names(reading: _Reading) -> int:
-        return sum(class_key(name) in keys for name in reading.classes.values())
+        return len(keys & _keys(reading.classes.values()))
 
     tables, lists = list(_tables(lines)), list(_lists(lines))
-    best = max(map(known_names, tables + lists))
+    best, whole = max(map(known_names, tables + lists)), lists[0]
     tables, lists = ([r for r in some if known_names(r) == best] for some in (tables, lists))
-    if any(not reading.above and fits(reading.classes) for reading in lists):
+    if whole in lists and fits(whole.classes):
         tables = [table for table in tables if not _may_be_names(table, fits)]
     if tables:
-        table = _plainest(tables, lines[0])
-        for line in table.above:
-            if not _HEADING.fullmatch(line.text) and keys & {
-                *map(class_key, line.cells(table.separator or ""))
-            }:
-                raise line.error("this class has no whole number.")
-        return table.classes
+        return _plainest_table(tables, keys, lines[0])
+    return _settled_list([r for r in lists if fits(r.classes)] or [whole], keys, lines[0])
 
-    whole, *shorter = lists or [*_lists(lines)]
-    if not (shorter := [reading for reading in shorter if fits(reading.classes)]):
-        return whole.classes
-    if class_key(whole.classes[0]) in keys and fits(whole.classes):
-        return whole.classes
-    for reading in shorter:
-        own = {*map(class_key, reading.classes.values())}
-        is_needed = own <= keys or not fits(whole.classes)
-        if own in key_sets or (is_needed and reading.has_headings()):
+
+def _settled_list(readings: list[_Reading], keys: set[str], first_line: Line) -> Classes:
+    """Of readings that all fit, and that skip ever more lines."""
+    may_be_whole = not readings[0].above
+    if may_be_whole and (len(readings) == 1 or class_key(readings[0].classes[0]) in keys):
+        return readings[0].classes
+    for reading in readings[may_be_whole:]:
+        signs = not may_be_whole, _keys(reading.classes.values()) <= keys
+        if sum(signs) + reading.is_under_heading() >= 2:  # no one sign is enough
             return reading.classes
-    too_many = "" if fits(whole.classes) else f"{len(lines)} names are too many, and "
-    raise lines[0].error(
+    too_many = "" if may_be_whole else "there are too many names, and "
+    raise first_line.error(
         f"{too_many}nothing tells whether this is a class or a heading. Delete it if it is a "
         "heading, or number the classes, as in 0,archery."
     )
@@ -108,22 +98,30 @@ def _may_be_names(table: _Reading, fits: Callable[[Classes], bool]) -> bool:
     """As "no hand", "1 finger" and "2 fingers" are, and no table under a header."""
     if table.separator != " " or not table.above:
         return False
-    is_likely = table.has_headings() or len(table.classes) >= MOST_LINES_ABOVE
+    is_likely = table.is_under_heading() or len(table.classes) >= MOST_LINES_ABOVE
     return not (is_likely and fits(table.classes))
 
 
-def _plainest(tables: list[_Reading], first_line: Line) -> _Reading:
+def _plainest_table(tables: list[_Reading], keys: set[str], first_line: Line) -> Classes:
     table = min(tables, key=lambda reading: (reading.separator == " ", len(reading.above)))
+    own = _keys(table.classes.values())
     for other in (rival.classes for rival in tables if rival.above == table.above):
-        if other != table.classes and {*other.values()} == {*table.classes.values()}:
+        if other != table.classes and _keys(other.values()) == own:
             raise first_line.error("two columns number the classes differently. Keep one of them.")
-    return table
+    for line in table.above:
+        if _keys(line.cells(table.separator)) & (keys - own) and not table.is_under_heading():
+            raise line.error("this class has no whole number.")
+    return table.classes
+
+
+def _keys(names: Iterable[str]) -> set[str]:
+    return set(map(class_key, names))
 
 
 def _lists(lines: list[Line]) -> Iterator[_Reading]:
     names = [line.text.strip(FILLER) for line in lines]
     for skipped in range(min(len(lines), MOST_LINES_ABOVE)):
-        yield _Reading(dict(enumerate(names[skipped:])), lines[:skipped], None)
+        yield _Reading(dict(enumerate(names[skipped:])), lines[:skipped])
 
 
 def _tables(lines: list[Line]) -> Iterator[_Reading]:

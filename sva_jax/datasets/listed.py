@@ -32,7 +32,7 @@ def listed_videos(
     if classes is not None:
         found = read_classes(
             classes,
-            [*known, _class_folders(entries)],
+            itertools.chain(*known, _class_folders(entries)),
             lambda found: labels <= _by_label(found, base).keys(),
         )
         names = _by_label(found, base)

@@ -88,7 +88,7 @@ def test_a_mapping_of_the_models_own_numbers_is_refused(tmp_path):
         labels(tmp_path, "a.mkv 0", mapping=tmp_path / "m.csv")
 
 
-@pytest.mark.parametrize("heading", ["Action", "class_id", "Kinetics-400", "Ours\n\nEtiketten"])
+@pytest.mark.parametrize("heading", ["Action", "class_id", "Kinetics-400", "Ours\n\nLabel names"])
 def test_a_heading_never_shifts_the_labels(tmp_path, heading):
     text = "\n".join([heading, *NAMES])
     assert names_in(tmp_path, text, NAMES[::-1]) == NAMES
@@ -107,10 +107,18 @@ def test_folders_and_mappings_vouch_for_classes_but_not_for_headings(tmp_path):
         assert found == ["x", "y"]
 
 
+@pytest.mark.parametrize("first", ["background", "applying labels"])
+def test_a_first_class_that_the_model_lacks_is_never_dropped(tmp_path, first):
+    text = "\n".join([first, *NAMES])
+    assert labels(tmp_path, "a.mkv 0\nb.mkv 3", text) == [first, NAMES[2]]
+    with pytest.raises(ValueError, match="a class or a heading"):
+        labels(tmp_path, "a.mkv 0\nb.mkv 1", text)
+
+
 def test_a_name_too_many_is_a_heading_only_if_it_reads_as_one(tmp_path):
-    for heading in ("Action", "# mine", "Label names", "Motions-3"):
+    for heading in ("Action", "# mine", "Label names", "UCF101"):
         assert names_in(tmp_path, "\n".join([heading, *NAMES])) == NAMES
-    with pytest.raises(ValueError, match=r"line 1 .*4 names are too many"):
+    with pytest.raises(ValueError, match=r"line 1 .*too many names"):
         names_in(tmp_path, "\n".join([*NAMES, "down"]))
     with pytest.raises(ValueError, match=r"has 3 classes, but .* names 2"):
         names_in(tmp_path, "left\nright")

@@ -287,3 +287,21 @@ def test_the_quick_config_from_the_command_line(run, tmp_path):
     code, output, _ = run("evaluate", config, *options)
     assert code == 0 and "mog+fgsm" in output and len(records(tmp_path)) == 4
     assert json.loads((tmp_path / "run.json").read_text())["config"]["frames"] == [1, 8]
+
+
+def test_a_model_without_a_gradient_is_evaluated_by_an_attack_that_needs_none(videos, tmp_path):
+    @dataclasses.dataclass(frozen=True)
+    class Noise(sva.Attack):
+        def __call__(self, region, key):
+            return region.random_point(key), sva.Usage()
+
+    def on_the_host(logits):
+        return jax.pure_callback(np.asarray, logits, logits, vmap_method="sequential")
+
+    model = toys.reads_videos(toys.wrapped(MODEL, after=on_the_host))
+    found = records(
+        evaluate(videos, tmp_path / "a", model, methods=sva.Method(sva.Uniform(), Noise()))
+    )
+    assert [(r["status"], r["clean_rank"]) for r in found] == [(0, 1)] * 14
+    with pytest.raises(ValueError, match="needs a gradient"):
+        evaluate(videos, tmp_path / "b", model)
