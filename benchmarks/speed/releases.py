@@ -29,22 +29,22 @@ def compare(earlier: Path, load: Any, work: str, rounds: int) -> list[dict[str, 
         side: subprocess.Popen(command, env={**os.environ, "PYTHONPATH": str(root)}, **pipes)
         for side, root in [("ours", Path(sva.__file__).parents[1]), ("earlier", earlier.resolve())]
     }
-    turns = [[_ask(process) for process in processes.values()] for _ in range(rounds + 2)]
+    compiling = _ask(*processes.values())  # at once, so that both meet the same machine
+    turns = [[_ask(process)[0] for process in processes.values()] for _ in range(rounds + 1)]
     row = {"load": str(load), "work": work}
-    for (side, process), (compiling, _, *runs) in zip(
-        processes.items(), zip(*turns, strict=True), strict=True
-    ):
+    for index, (side, process) in enumerate(processes.items()):
         process.communicate()
-        seconds = [run["seconds"] for run in runs]
+        seconds = [turn[index]["seconds"] for turn in turns[1:]]
         spread = {"median": statistics.median(seconds), "low": min(seconds), "high": max(seconds)}
-        row[side] = compiling | spread
+        row[side] = compiling[index] | spread
     ours, theirs = (np.array(run["answer"]) for run in turns[-1])
     return [{**row, "error": float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))}]
 
 
-def _ask(process: Any) -> dict[str, Any]:
-    print(file=process.stdin, flush=True)
-    return json.loads(process.stdout.readline())
+def _ask(*processes: Any) -> list[dict[str, Any]]:
+    for process in processes:
+        print(file=process.stdin, flush=True)
+    return [json.loads(process.stdout.readline()) for process in processes]
 
 
 def _serve(name: str, shape: list[int], work: str) -> None:

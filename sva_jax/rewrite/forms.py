@@ -69,6 +69,8 @@ class FastForms:
             outputs = _OPERATIONS[name](self, equation, *inputs)
         elif derivatives.is_relu(equation):
             outputs = [relu(*inputs)]
+        elif name == "rsqrt" and is_ordinary(equation):
+            outputs = _rsqrt(equation, *inputs)
         elif name in _CALLS and not _names_inside(equation).isdisjoint(_OPERATIONS):
             outputs = _CALLS[name](equation, *inputs)
         elif name == "scan" and _is_worth_unrolling(equation):
@@ -121,6 +123,17 @@ def _pool(form: Callable[..., Array], _: FastForms, equation: Equation, x: Array
     if not 1 < max(sizes, default=1) <= _WIDEST_POOL:
         return None
     return [form(x, _windows(sizes, params["window_strides"], params["padding"]))]
+
+
+def _rsqrt(equation: Equation, x: Array) -> Outputs:
+    """LayerNorm's, without its kept axis.
+
+    XLA would drop that axis in a forward pass but not in a gradient's, and then no longer see that
+    a search's two passes over the clean clip are the same.
+    """
+    if jnp.shape(x)[-1:] != (1,):
+        return None
+    return [bind(equation, lax.squeeze(x, [-1]))[0][..., None]]
 
 
 def _windows(sizes: Sequence[int], strides: Sequence[int], padding: Any) -> tuple[Window, ...]:

@@ -118,6 +118,16 @@ def test_a_transformer_scanned_over_its_layers_is_unrolled_and_keeps_its_logits(
     assert relative_error(jax.jit(fast(model))(clip), jax.jit(model)(clip)) < 1e-5
 
 
+def test_a_gradient_and_a_forward_pass_share_their_work_through_layer_norm():
+    model, clip = of_one_clip(nn.Sequential([nn.LayerNorm(), nn.Dense(8), jnp.sin]), (4, 4, 8))
+    gradient = jax.grad(lambda clip: fast(model)(clip).sum())
+
+    def products(function):
+        return jax.jit(function).lower(clip).compile().as_text().count(" dot(")
+
+    assert products(lambda clip: (fast(model)(clip), gradient(clip))) == products(gradient) > 0
+
+
 def test_there_is_no_editor_where_the_first_layer_mixes_all_of_time():
     model, clip = of_one_clip(plain_models.FrameCNN(), (8, 16, 16, 3))
     assert editable(lambda clip: model(clip - clip.mean()), clip, 1) is None
