@@ -12,14 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import sva_jax as sva
 from benchmarks.speed import plain_models
 from sva_jax.core.pixels import with_frames
+from sva_jax.engine.classifier import Traits
 from sva_jax.rewrite import editable, fast, prepared, reuse
 from sva_jax.rewrite.cone import axes
 from sva_jax.rewrite.cone.following import follow_edit
 from sva_jax.rewrite.hoisting import dependent
 from sva_jax.rewrite.program import trace
 from sva_jax.rewrite.work import work
+from tests import toys
 from tests.rewrite import blocks
 from tests.toys import KEY, relative_error
 
@@ -221,3 +224,38 @@ def test_a_derivative_rule_may_close_over_the_weights(cone_at_any_price):
 
     for gradient in gradients(3.0, np.zeros((4, 1, 1, 1), "f")):
         assert gradient.item() == 3
+
+
+@pytest.mark.slow
+def test_a_search_on_an_equinox_model_behind_a_resize_and_a_defence():
+    import equinox as eqx
+
+    keys, layers = jax.random.split(KEY, 3), eqx.nn
+    network = layers.Sequential([
+        layers.Conv3d(3, 16, 3, padding=1, key=keys[0]),
+        layers.Lambda(jax.nn.relu),
+        layers.MaxPool3d(2, 2),
+        layers.Conv3d(16, 8, 3, padding=1, groups=2, key=keys[1]),
+        layers.AdaptiveAvgPool3d(1),
+        layers.Lambda(jnp.ravel),
+        layers.Linear(8, 5, key=keys[2]),
+    ])  # fmt: skip
+    arrays, rest = eqx.partition(network, eqx.is_array)
+
+    def apply_fn(arrays, clips):
+        clips = jax.image.resize(clips, (*clips.shape[:2], 8, 8, 3), "bilinear")
+        return jax.vmap(eqx.combine(arrays, rest))(jnp.moveaxis(clips, -1, 1))
+
+    plain = partial(apply_fn)
+    plain.traits = Traits(plain=True)
+    models = [
+        sva.defend(sva.Classifier(f, arrays), sva.TemporalSmoothing()) for f in (apply_fn, plain)
+    ]
+    clips = np.random.default_rng(0).random((1, 32, 12, 12, 3), np.float32)
+    assert share_of_work(models[0].forward, clips[0]) < 0.3
+    ours, theirs = (toys.attack(model, clips, "fri+fgsm") for model in models)
+    assert (
+        relative_error(ours.scores - theirs.scores.mean(), theirs.scores - theirs.scores.mean())
+        < 0.05
+    )
+    assert relative_error(ours.clean_logits, theirs.clean_logits) < 1e-5
