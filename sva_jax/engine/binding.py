@@ -30,7 +30,7 @@ class Bound(NamedTuple):
     judge: Callable[[Array, PRNGKeyArray], Logits]  # of one clip, in the input's dtype
     logits_like: jax.ShapeDtypeStruct
     needs: Needs | None = None  # None during the rehearsal
-    clean_pass_can_judge: bool = False  # on a CPU, whose default precision is full
+    clean_pass_can_judge: bool = False  # whether, on a CPU, its logits are the judge's
 
 
 def bind(
@@ -49,6 +49,7 @@ def bind(
 
     logits_like = jax.eval_shape(judge, clip, key)
     needs = rehearse(work_on_stand_in, len(clip), logits_like)
+    # A CPU's default precision is full, unless the user has asked for less.
     is_exact = jax.config.jax_default_matmul_precision in (None, "float32", "highest")  # type: ignore[attr-defined]
     is_the_judge = is_exact and not model.random and model.traits.twin is None
     return Bound(

@@ -102,17 +102,16 @@ class Classifier:
 def _judge(model: Classifier, clips: Array, key: Array | None, spread: Spread | None) -> Array:
     def logits(shared: tuple[Classifier, Array | None], clips: Array) -> Array:
         model, key = shared
-
         apply = model._apply if model.traits.plain else rewrite.fast(model._apply)
 
         def on_batch(clips: Array) -> Array:
             with jax.default_matmul_precision("highest"):
                 return apply(to_unit_range(clips), key)
 
-        at_once = choose_chunks(clips.shape, None).clips
         if len(clips) == 1 or not model.traits.keeps_clips_apart:
             return on_batch(clips)
         # Faster than one large batch, because the chunks reuse one piece of memory.
+        at_once = choose_chunks(clips.shape, None).clips
         return map_in_chunks(lambda clip: on_batch(clip[None])[0], clips, at_once)
 
     return on_each_device(logits, spread, (model, key), clips)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 from jaxtyping import PRNGKeyArray
 from optax.tree_utils import tree_where
 
@@ -27,6 +28,12 @@ class _Lane(NamedTuple):
     usage: Usage
     has_begun: Array  # until then, its next pass is the clean one
     shared: Pass | None  # the clean pass, unless the problem came with it
+
+
+class _Progress(NamedTuple):
+    lane: _Lane
+    kept: Judged  # the last answer that fooled the judge or, failing that, the last
+    goes_on: Array
 
 
 _Step = Callable[[_Lane], _Lane]
@@ -75,15 +82,26 @@ class _Loop:
             answer = method.finish(problem, lane.state)
             return self.case.judge(problem, clean_logits(problem.shared), *answer)
 
-        def next_verdict(before: tuple[_Lane, Judged, Array]) -> tuple[_Lane, Judged, Array]:
-            lane, kept = lax.while_loop(self._is_busy, step, before[0]), before[1]
-            new = judge(lane)
+        def is_busy(so_far: _Progress) -> Array:
+            return so_far.goes_on & self._is_busy(so_far.lane)
+
+        def take_step(so_far: _Progress) -> _Progress:
+            return so_far._replace(lane=tree_where(is_busy(so_far), step(so_far.lane), so_far.lane))
+
+        def take_verdict(so_far: _Progress) -> _Progress:
+            lane, kept, new = so_far.lane, so_far.kept, judge(so_far.lane)
             kept = tree_where(kept.verdict.success & ~new.verdict.success, kept, new)
             state, goes_on = method.resume(self._problem(lane.shared), lane.state, new.verdict)
-            return lane._replace(state=state), kept, jnp.asarray(goes_on)
+            after = _Progress(lane._replace(state=state), kept, jnp.asarray(goes_on))
+            return tree_where(so_far.goes_on, after, so_far)
 
-        start = lane, _zeros(judge, lane), jnp.array(True)
-        lane, kept, _ = lax.while_loop(lambda so_far: so_far[2], next_verdict, start)
+        # One loop, because XLA is slow to compile a network within two. Lanes that are done wait
+        # for the others, and are then judged together.
+        lane, kept, _ = lax.while_loop(
+            lambda so_far: _in_any_lane(so_far.goes_on),
+            lambda so_far: lax.cond(_in_any_lane(is_busy(so_far)), take_step, take_verdict, so_far),
+            _Progress(lane, _zeros(judge, lane), jnp.array(True)),
+        )
         choice = kept.choice._replace(usage=kept.choice.usage + lane.usage)
         problem = replace(self.problem, shared=lane.shared or self.problem.shared)
         return problem, kept._replace(choice=choice)
@@ -143,6 +161,15 @@ class _Loop:
         """As the method sees it. It takes no passes itself, so its regions need no shortcut."""
         model = self.problem.model._replace(editor=lambda count: None)
         return replace(self.problem, model=model, shared=shared or self.problem.shared)
+
+
+@custom_vmap
+def _in_any_lane(flag: Array) -> Array:
+    """One flag for all the clips under a `vmap`, so that a `cond` on it runs only one branch."""
+    return flag
+
+
+_in_any_lane.def_vmap(lambda size, is_batched, flags: (_in_any_lane(flags.any()), False))
 
 
 def _zeros(function: Callable[[Any], Any], argument: Any) -> Any:

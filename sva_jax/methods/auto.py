@@ -27,9 +27,9 @@ _CONTINUE, _TRY_FRAME, _TRY_RIVAL = range(3)
 class _Schedule(NamedTuple):
     """Columns, with a row for each turn."""
 
-    action: Array
+    actions: Array
     passes: Array
-    rank: Array  # of the frame, from the weakest chosen one on, or of the wrong class
+    ranks: Array  # of the frame, from the weakest chosen one on, or of the wrong class
 
 
 class _Contender(NamedTuple):
@@ -89,15 +89,14 @@ class Auto(Stepper[AutoState]):
         region = problem.region(jnp.where(jnp.arange(width) < count, ranked_frames[:width], -1))
         ascent = Ascent.start(region).step(region, region.clean_pass())
         first, clean = _Contender(region.frames, jnp.int32(NO_RIVAL), ascent), Iterate.clean(region)
+        turn = _Turn(jnp.int32(0), self._schedule(problem, rivals).passes[0], first, clean.standing)
         can_change = (problem.eps > 0) & (count > 0)
         return AutoState(
             jnp.int32(count),
             ranked_frames,
             rivals,
             passes_left=jnp.int32(can_change * (self.effort - 1)),  # the clean pass was the first
-            turn=_Turn(
-                jnp.int32(0), self._schedule(problem, rivals).passes[0], first, clean.standing
-            ),
+            turn=turn,
             leader=first,
             promise=jnp.full_like(problem.eps, -jnp.inf),
             best=clean,
@@ -119,9 +118,8 @@ class Auto(Stepper[AutoState]):
         standing = tree_where(standing.beats(turn.standing, state.bar), standing, turn.standing)
         turn = _Turn(turn.number, turn.passes_left - 1, _Contender(frames, rival, ascent), standing)
         state = state._replace(passes_left=state.passes_left - 1, turn=turn, best=best)
-        return lax.cond(
-            turn.passes_left > 0, lambda: state, lambda: self._next_turn(problem, state)
-        )
+        is_over = turn.passes_left == 0
+        return lax.cond(is_over, lambda: self._next_turn(problem, state), lambda: state)
 
     def done(self, problem: Problem, state: AutoState) -> Array:
         margin = state.best.standing.margin - state.bar

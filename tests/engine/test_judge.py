@@ -34,22 +34,20 @@ class Hill:
 
 
 def hill(lead, flattery):
-    return sva.Classifier(Hill(), (np.float32(lead), np.float32(flattery)))
+    return sva.Classifier(Hill(), (jnp.float32(lead), jnp.float32(flattery)))
 
 
 def test_auto_goes_on_until_the_judge_agrees():
     def attack(lead, flattery):
         return sva.search_and_attack(hill(lead, flattery), GREY, LABELS, KEY, num_frames=1, eps=0.1)
 
-    honest = attack(0.6, 0)
-    assert honest.success.all() and (honest.gradient_passes > 2).all()
-    for flattery in (0.5, 10):  # fooled at the first step, and before it
-        result = attack(0.6, flattery)
-        assert (result.gradient_passes == honest.gradient_passes).all()
-        np.testing.assert_allclose(result.logits, honest.logits)
-        np.testing.assert_allclose(result.clean_logits, honest.clean_logits)
-    hopeless = attack(1.5, 10)
-    assert not hopeless.success.any() and (hopeless.gradient_passes == sva.Auto().effort).all()
+    # The twin is honest; fooled by the first step; fooled before it; and the judge is never fooled.
+    result = jax.vmap(attack)(jnp.array([0.6, 0.6, 0.6, 1.5]), jnp.array([0, 0.5, 10, 10]))
+    honest, *passes = result.gradient_passes.ravel().tolist()
+    assert 2 < honest < 10 and passes == [honest, honest, sva.Auto().effort]
+    assert result.success.ravel().tolist() == [True, True, True, False]
+    np.testing.assert_allclose(result.logits[..., 1], 1, atol=1e-4)
+    np.testing.assert_allclose(result.clean_logits[..., 1], 0, atol=1e-4)
 
 
 @given(fewest=st.integers(0, 7), flattery=st.floats(-10, 10))
