@@ -117,6 +117,7 @@ def test_only_the_shortcuts_that_a_method_uses_are_prepared(method, expected, mo
     assert asked == expected
 
 
+@pytest.mark.slow
 def test_auto_holds_the_network_twice_once_to_climb_and_once_to_judge():
     def attack(model, clips):
         return sva.search_and_attack(model, clips, [0, 1, 0], KEY, num_frames=3)
@@ -125,6 +126,7 @@ def test_auto_holds_the_network_twice_once_to_climb_and_once_to_judge():
     assert program.as_text().count(" atan2(") == 2
 
 
+@pytest.mark.slow
 def test_behind_a_defence_the_cone_serves_and_a_frame_without_a_gradient_is_normal(monkeypatch):
     editors, editable = [], rewrite.editable
     monkeypatch.setattr(rewrite, "editable", lambda *a: editors.append(editable(*a)) or editors[-1])

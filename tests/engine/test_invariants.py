@@ -81,6 +81,7 @@ def test_rounding_noise_is_accepted_and_eps_zero_keeps_its_bits():
     assert not result.status.any()
 
 
+@pytest.mark.slow
 def test_float64_clips_stay_float64_where_jax_allows_it():
     with jax.enable_x64():
         result = toys.attack(MODEL, toys.clips(dtype=np.float64), "fri-g+pgd")
@@ -171,11 +172,13 @@ def test_the_program_does_not_grow_with_frames_or_steps(score):
     assert products(2, 2) == products(5, 40) > 0
 
 
+@pytest.mark.slow
 def test_autos_program_does_not_grow_with_frames_or_effort():
     small, large = _program(sva.Auto(10), 2), _program(sva.Auto(400), 5)
     assert small.as_text().count("dot_general") == large.as_text().count("dot_general") > 0
 
 
+@pytest.mark.slow
 def test_memory_follows_the_chunk_size_not_the_batch():
     def widen(clips):
         return jnp.sin(clips[..., None] * jnp.arange(500.0)) @ jnp.ones(500) / 500

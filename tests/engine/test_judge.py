@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -71,6 +72,7 @@ class Restart(sva.Strategy):
         return sva.Auto(effort=10)(problem, count, key)
 
 
+@pytest.mark.slow
 def test_a_model_that_errs_at_the_attacks_precision_is_judged_inside_a_users_strategy_too():
     def apply_fn(params, clips):
         return Hill(is_twin=jax.config.jax_default_matmul_precision != "highest")(params, clips)

@@ -76,7 +76,7 @@ def test_auto_tries_another_class_when_the_nearest_leads_nowhere():
     assert toys.attack(model, GREY, "auto", num_frames=1, eps=0.1).logits.argmax() == 2
 
 
-@pytest.mark.parametrize("targeted", [False, True])
+@pytest.mark.parametrize("targeted", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_fewest_frames_is_exact_on_a_linear_model(targeted):
     model, clips, eps = toys.linear(), toys.clips(batch=24).clip(0.1, 0.9), 0.04
     logits = np.asarray(model(clips))
