@@ -274,7 +274,7 @@ def mean_head(rng, x):
 
 def token_head(rng, x):
     flat = (x + weights(rng, *x.shape)).reshape(1, -1, x.shape[-1])
-    return dense(rng, jnp.sin(flat).mean(axis=1) + flat.max(axis=1), 3)
+    return dense(rng, jnp.sin(flat).mean(axis=1) + nn.logsumexp(flat, axis=1), 3)
 
 
 def flat_head(rng, x):

@@ -108,7 +108,7 @@ def test_depthwise_and_grouped_convolutions_and_their_gradients(channels, inputs
         return y, *pull_back(normal(*y.shape, seed=1))
 
     both = (jax.jit(partial(with_gradients, f))(x, kernel) for f in (fast(convolve), convolve))
-    assert max(map(relative_error, *both)) < 1e-5
+    assert np.max([*map(relative_error, *both)]) < 1e-5
 
 
 def test_the_barrier_stops_fusion_in_gradients_and_in_stored_programs():
@@ -135,7 +135,7 @@ def test_jvp_second_derivatives_and_vmap_over_either_operand():
         )
 
     both = (jax.tree.leaves(derivatives(conv)) for conv in (fast(convolve), convolve))
-    assert max(map(relative_error, *both)) < 1e-4
+    assert np.max([*map(relative_error, *both)]) < 1e-4
 
 
 @pytest.mark.parametrize(
