@@ -66,7 +66,7 @@ def test_bad_masks_and_parts():
 
 
 @pytest.mark.parametrize(
-    "names", ["abcde", b"abcde", range(5), [*"abcd", None], {"a": 0}, set("abcde"), 5, []], ids=str
+    "names", ["abcde", b"abcde", range(5), [*"abcd", None], {"a": 0}, set("abcde"), 5, []]
 )
 def test_class_names_are_strings_in_order(names):
     with pytest.raises(ValueError, match=r"^class_names must be a list of strings.*\.$"):
