@@ -48,7 +48,9 @@ def read_text(path: Path) -> str:
         raise FileNotFoundError(f"There is no file at {path}.")
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"{path} is past the limit of {MOST_BYTES // 2**20} MB for a text file.")
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    # File names are too unlike prose for its usual threshold.
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    text = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1).best()
     if text is None:
         raise ValueError(f"{path} is not text. Save it as UTF-8.")
     return str(text).removeprefix("\ufeff")

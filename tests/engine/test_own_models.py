@@ -103,8 +103,9 @@ def test_a_saved_model_keeps_its_normalisation_and_version_1_still_opens(tmp_pat
 
 def test_models_lists_every_variant_and_what_is_cached(run, tmp_path, monkeypatch):
     monkeypatch.setenv("SVA_CACHE", str(tmp_path))
-    (tmp_path / "weights").mkdir()
-    (tmp_path / "weights/i3d-rgb_scratch.safetensors").touch()
+    (folder := tmp_path / "downloads/i3d-rgb_scratch").mkdir(parents=True)
+    for file in ZOO["i3d"].variants["rgb_scratch"].files:
+        file.path_in(folder).touch()
     rows = [line.split() for line in run("models")[1].splitlines()]
     cached = {(row[0], row[1]): row[-1] for row in rows if row[-1:] in (["yes"], ["no"])}
     assert len(cached) == sum(len(port.variants) for port in ZOO.values())
