@@ -1,9 +1,11 @@
 """What earlier releases stored opens, is reported, and resumes."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -11,7 +13,10 @@ import sva_jax as sva
 from tests import toys
 from tests.toys import records
 
+# The stored run's very bits, for JAX's versions round the division in `perceptron` differently.
+_FIRST = np.random.default_rng(0).normal(size=(288, 16)).astype("f") * np.float32(1 / 3)
 TOY = toys.reads_videos(toys.perceptron())
+TOY = dataclasses.replace(TOY, params=(jnp.asarray(_FIRST), TOY.params[1]))
 
 
 def stored(name, tmp_path):
