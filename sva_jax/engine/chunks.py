@@ -14,6 +14,7 @@ from jax import Array, lax
 # their cotangents and the convolution library's workspace too.
 _BYTES_PER_CLIP_VALUE = 128 * 4
 _CPU_TRIALS = 4  # enough to share the reading of the weights; more only leaves the cache
+_PASSES_IN_SMALL_TRIALS = 0.6
 _CPU_CLIP_VALUES = 2**18
 
 
@@ -32,6 +33,11 @@ def choose_chunks(shape: tuple[int, ...], chunk_size: int | None) -> Chunks:
         chunk_size = max(1, memory // 2 // (_BYTES_PER_CLIP_VALUE * clip_values))
     clips = min(batch, chunk_size)
     return Chunks(clips, chunk_size // clips)
+
+
+def trials_at_once(chunks: Chunks, share_of_a_pass: float) -> int:
+    """Trials that each recompute only a frame or so are too small to run a few at a time."""
+    return max(chunks.trials, int(_PASSES_IN_SMALL_TRIALS / max(share_of_a_pass, 1e-3)))
 
 
 def _accelerator_memory() -> int | None:

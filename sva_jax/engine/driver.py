@@ -17,7 +17,7 @@ from sva_jax.engine import stepping
 from sva_jax.engine.binding import Bound, bind, unread_pass
 from sva_jax.engine.case import Case
 from sva_jax.engine.checks import Batch, is_valid
-from sva_jax.engine.chunks import choose_chunks, map_in_chunks
+from sva_jax.engine.chunks import choose_chunks, map_in_chunks, trials_at_once
 from sva_jax.engine.classifier import Classifier
 from sva_jax.engine.sharding import Spread, on_each_device
 
@@ -43,7 +43,7 @@ def run(
         is_8_bit = batch.clips.dtype == np.uint8
         radius = whole_levels(eps) / LEVELS if is_8_bit else eps
 
-        def one_clip(bound: Bound, inputs: Batch, trials: int = chunks.trials) -> Any:
+        def one_clip(bound: Bound, inputs: Batch, trials: int) -> Any:
             valid = is_valid(inputs, eps, classes=len(bound.logits_like))
             case = Case(bound, inputs, valid, *jax.random.split(inputs.keys, 3))
             clip = to_unit_range(inputs.clips)
@@ -64,6 +64,8 @@ def run(
         # With all trials at once, because a rehearsal cannot tell what a loop over chunks ignores.
         rehearsed = partial(one_clip, inputs=first, trials=len(first.clips))
         bound = bind(model, first.clips, first.keys, rehearsed)
-        return map_in_chunks(partial(one_clip, bound), batch, chunks.clips)
+        share = getattr(bound.climbed.editor(1), "share", 1)
+        trials = chunks.trials if chunk_size else trials_at_once(chunks, share)
+        return map_in_chunks(partial(one_clip, bound, trials=trials), batch, chunks.clips)
 
     return on_each_device(on_one_device, spread, (model, eps), batch)

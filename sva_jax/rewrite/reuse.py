@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,17 @@ _MOST_WORK_IF_TRIED_OFTEN = 0.95
 _FEW_FRAMES = 1 / 16  # searches try so small a share of the frames often
 
 
+@dataclass(frozen=True)
+class Cone:
+    """An `Editor`, which knows what an edit costs."""
+
+    editor: Editor
+    share: float  # of a whole pass's work
+
+    def __call__(self, clip: Array) -> Callable[[Array, Array], Array]:
+        return self.editor(clip)
+
+
 def prepared(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
     """`fast(function)` for arguments like the examples. Call it outside loops.
 
@@ -35,7 +47,7 @@ def prepared(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]
     return _as_function(hoist(_with_fast_forms(program)), structure, _can_jit(program))
 
 
-def editable(function: Callable[[Array], Array], like: Array, count: int) -> Editor | None:
+def editable(function: Callable[[Array], Array], like: Array, count: int) -> Cone | None:
     """A cheap way to evaluate changes to `count` frames of a clip, or None if there is none.
 
     Call it outside loops. `editor(clip)(frames, pixels)` equals `function` of the edited clip, and
@@ -52,7 +64,9 @@ def editable(function: Callable[[Array], Array], like: Array, count: int) -> Edi
     except Exception as error:  # the function itself traced, so the fault is a rule's
         warnings.warn(f"Edits to this model will recompute the whole clip: {error!r}", stacklevel=1)
         return None
-    if not _pays(program, edited, count <= max(1, _FEW_FRAMES * like.shape[0])):
+    in_full = work(dependent(program, program.inputs))
+    in_cone = work(dependent(edited, edited.inputs[1:]))
+    if not _pays(in_full, in_cone, count <= max(1, _FEW_FRAMES * like.shape[0])):
         return None
     edited = hoist(_with_fast_forms(edited))
     clip_input, *edit_inputs = edited.inputs
@@ -64,12 +78,10 @@ def editable(function: Callable[[Array], Array], like: Array, count: int) -> Edi
         logits = _as_function(rest, structure, can_jit)
         return lambda frames, pixels: logits(jnp.asarray(frames, jnp.int32), pixels)
 
-    return editor
+    return Cone(editor, in_cone / max(in_full, 1))
 
 
-def _pays(plain: Program, edited: Program, is_tried_often: bool) -> bool:
-    in_full = work(dependent(plain, plain.inputs))
-    in_cone = work(dependent(edited, edited.inputs[1:]))
+def _pays(in_full: float, in_cone: float, is_tried_often: bool) -> bool:
     share = _MOST_WORK_IF_TRIED_OFTEN if is_tried_often else _MOST_WORK
     return in_full >= _LEAST_WORK and in_cone <= share * in_full
 
