@@ -7,7 +7,6 @@ is a weaker statement about the video, such as the size alone, which needs no re
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -51,10 +50,12 @@ def not_among(videos: Sequence[Video], others: Sequence[Video]) -> list[Video]:
     """Those whose content none of `others` has. Only videos of equal size are read."""
 
     def size(video: Video) -> object:
-        if isinstance(video.source, Path):
-            with suppress(ValueError, OSError):
-                return _files(video.source)[0].stat().st_size
-        return video.source if isinstance(video.source, Path) else video.source.content
+        if isinstance(video.source, Generated):
+            return video.source.content
+        try:
+            return _files(video.source)[0].stat().st_size
+        except (ValueError, OSError):
+            return video.source
 
     @cache
     def contents_of_size(wanted: object) -> set[str]:
@@ -68,7 +69,8 @@ def not_among(videos: Sequence[Video], others: Sequence[Video]) -> list[Video]:
     def is_among(video: Video) -> bool:
         if video.source in sources:
             return True
-        return size(video) in by_size and readable_content(video) in contents_of_size(size(video))
+        own = size(video)
+        return own in by_size and readable_content(video) in contents_of_size(own)
 
     return [video for video in videos if not is_among(video)]
 

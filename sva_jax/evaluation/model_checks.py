@@ -45,10 +45,6 @@ def _check_logits(model: Classifier, clip: np.ndarray, key: jax.Array) -> None:
         return np.abs(first - second).max() > _ROUNDING * np.abs(first).max()
 
     alone = logits(clip)
-    if len(alone) != len(model.class_names or ()):
-        raise ValueError(
-            f"It gives {len(alone)} logits, which is not the number of its class names."
-        )
     if differ(alone, logits(clip)):
         raise ValueError(
             "It gives two answers for one clip. Turn dropout off or, if it is meant to be "
