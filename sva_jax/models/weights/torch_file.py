@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from sva_jax.models.weights import legacy_torch_file
+from sva_jax.models.weights import torch_pickle
 from sva_jax.models.weights.bookkeeping import BOOKKEEPING, Ignored
 from sva_jax.wording import how_to_install
 
@@ -16,7 +16,7 @@ _WRAPPERS = ("state_dict", "model_state", "model_state_dict", "model")
 
 
 def is_torch_file(first_bytes: bytes) -> bool:
-    return first_bytes.startswith(_ZIP) or legacy_torch_file.MAGIC in first_bytes[:32]
+    return first_bytes.startswith(_ZIP) or torch_pickle.MAGIC in first_bytes[:32]
 
 
 def torch_for(first_bytes: bytes) -> ModuleType | None:
@@ -42,7 +42,7 @@ def read_torch_file(path: Path) -> dict[str, np.ndarray]:
             with torch.serialization.safe_globals(stand_ins):
                 state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
         else:
-            state = legacy_torch_file.load(content)
+            state = torch_pickle.load(content)
     except Exception as error:  # a damaged pickle can raise anything
         raise ValueError(
             f"{path} is damaged, or holds objects other than tensors, which could run code "
