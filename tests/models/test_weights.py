@@ -134,13 +134,6 @@ def test_bad_files_and_names(tmp_path):
             sva.load_model(name, weights)
 
 
-def test_without_torch_the_message_names_the_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
-    (tmp_path / "w.pth").write_bytes(b"PK\x03\x04 and so on")
-    with pytest.raises(ImportError, match=r"sva_jax\[torch\]"):
-        sva.load_model("r3d_18", tmp_path / "w.pth")
-
-
 def test_random_weights_are_seeded_and_nowhere_zero():
     first, second = (sva.load_model("demo", "random") for _ in range(2))
     chex.assert_trees_all_equal(first, second)  # the same static half too, so nothing recompiles
@@ -220,18 +213,11 @@ def test_a_fix_to_a_port_reaches_cached_weights_without_a_new_download(
     assert not kept.exists() and len(publisher.requests) == requests
 
 
-def test_a_download_that_needs_torch_is_not_fetched_without_it(publisher, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.setattr("pooch.HTTPDownloader", pytest.fail)
-    (tmp_path / "w.pth").write_bytes(b"PK\x03\x04 and so on")
-    with pytest.raises(ImportError, match=r"sva_jax\[torch\]"):
-        Download(f"http://127.0.0.1:{publisher.server_port}/w.pth", None).fetch(tmp_path / "to")
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("as_zip", [False, True])
-def test_a_checkpoint_may_hold_a_training_scripts_bookkeeping(torch, tmp_path, as_zip):
-    layer = torch.nn.Linear(2, 3)
+def test_a_checkpoint_may_hold_a_training_scripts_bookkeeping(torch, tmp_path, monkeypatch, as_zip):
+    layer, marked = torch.nn.Linear(2, 3), torch.arange(6).bfloat16()[2::2]
+    marked.note = "an attribute"
     optimiser = torch.optim.SGD(layer.parameters(), 0.1)
     saved = {
         "scheduler": torch.optim.lr_scheduler.MultiStepLR(optimiser, [20, 30]).state_dict(),
@@ -239,10 +225,14 @@ def test_a_checkpoint_may_hold_a_training_scripts_bookkeeping(torch, tmp_path, a
         "best": np.float64(0.7),
         "losses": np.ones(3),
         "args": argparse.Namespace(out=tmp_path, device=torch.device("cpu"), tags={"a"}),
-        "state_dict": layer.state_dict(),
+        "kinds": [torch.float16, torch.Size([2]), torch.__version__],
+        "state_dict": {**layer.state_dict(), "marked": marked},
     }
     torch.save(saved, tmp_path / "w.pth", _use_new_zipfile_serialization=as_zip)
-    assert read_torch_file(tmp_path / "w.pth")["weight"].tolist() == layer.weight.tolist()
+    expected = layer.weight.tolist()
+    monkeypatch.setitem(sys.modules, "torch", None)
+    found = read_torch_file(tmp_path / "w.pth")
+    assert (found["weight"].tolist(), found["marked"].tolist()) == (expected, [2, 4])
 
 
 def test_i3d_takes_every_frame_at_its_publishers_rate():

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sva_jax.files import staged
-from sva_jax.models.weights.torch_file import torch_for
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,6 @@ class Download:
             return path
         with staged(path) as draft:
             try:
-                self._check_readable()
                 pooch.HTTPDownloader(progressbar=True, chunk_size=2**20)(self.url, draft, None)
             except OSError as error:  # which includes every error of the network
                 raise OSError(
@@ -40,14 +38,6 @@ class Download:
             if mismatch := self._mismatch(draft):
                 raise OSError(f"{self.url} has {mismatch}. It was discarded.")
         return path
-
-    def _check_readable(self) -> None:
-        """Only its first bytes tell whether a PyTorch checkpoint needs torch."""
-        if self.url.endswith((".pt", ".pth", ".pyth")):
-            import requests
-
-            with requests.get(self.url, stream=True, timeout=30) as response:
-                torch_for(next(response.iter_content(4), b""))
 
     def _mismatch(self, path: Path) -> str | None:
         algorithm, digits = (self.known_hash or "sha256:").split(":")

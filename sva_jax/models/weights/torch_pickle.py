@@ -1,12 +1,13 @@
-"""Reads PyTorch's container from before 1.6, which the older published checkpoints use.
+"""Reads PyTorch's two containers without torch. It builds nothing but dictionaries and arrays.
 
-torch 2.16 opens it only with `weights_only=False`, which can run code. This reader builds nothing
-but dictionaries and arrays, and needs no torch. The file is five pickles (a magic number, a
-version, system facts, the object, its storages' keys), then each storage's length and bytes.
+The zip holds the object's pickle, and a file for each storage. The container from before 1.6 is
+five pickles (a magic number, a version, system facts, the object, its storages' keys), and then
+each storage's length and bytes.
 """
 
 import io
 import pickle
+import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from math import prod
@@ -18,10 +19,12 @@ import numpy as np
 from sva_jax.models.weights.bookkeeping import BOOKKEEPING, Ignored
 
 MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+ZIP = b"PK\x03\x04"
 
+_MOST_INFLATION = 100  # torch does not compress at all
 _KNOWN_TO_TORCH = (  # as harmless, in its zip container
     *("collections.Counter", "builtins.set", "builtins.bytearray", "builtins.complex"),
-    *("_codecs.encode", "torch.Size", "torch.device"),
+    *("_codecs.encode", "torch.torch_version.TorchVersion"),
 )
 _DTYPES: dict[str, Any] = {
     "FloatStorage": "<f4",
@@ -30,6 +33,8 @@ _DTYPES: dict[str, Any] = {
     "BFloat16Storage": jnp.bfloat16,
     "LongStorage": "<i8",
     "IntStorage": "<i4",
+    "ShortStorage": "<i2",
+    "CharStorage": "i1",
     "ByteStorage": "u1",
     "BoolStorage": "?",
 }
@@ -55,7 +60,8 @@ class _DataUnpickler(pickle.Unpickler):
         # The pickles are in Python 2's dialect.
         module = "builtins" if module == "__builtin__" else module
         name = {"long": "int", "xrange": "range"}.get(name, name)
-        if f"{module}.{name}" in (*BOOKKEEPING, *_KNOWN_TO_TORCH):
+        is_plain_value = module == "torch"  # such as a dtype, a size or a device
+        if is_plain_value or f"{module}.{name}" in (*BOOKKEEPING, *_KNOWN_TO_TORCH):
             return Ignored
         match module, name:
             case "collections", "OrderedDict":
@@ -64,27 +70,45 @@ class _DataUnpickler(pickle.Unpickler):
                 return lambda at, offset, shape, strides, *_: _Tensor(
                     at[0], at[1] + offset, shape, strides
                 )
-            case "torch._utils", "_rebuild_parameter":
+            case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *_: tensor
+            case "torch._tensor", "_rebuild_from_type_v2":  # a tensor with attributes
+                return lambda rebuild, kind, arguments, state: rebuild(*arguments)
         raise pickle.UnpicklingError(f"{module}.{name} is not a tensor")
 
     def persistent_load(self, identity: Any) -> tuple[str, int]:
-        _, kind, key, _, _, view = identity
+        _, kind, key, _, _, *view = identity
         self._dtypes[key] = np.dtype(_DTYPES[kind])
-        return key, view[1] if view else 0
+        return key, view[0][1] if any(view) else 0
 
 
 def load(content: bytes) -> Any:
     """The saved object, with NumPy arrays for the tensors in its dictionaries."""
+    read = _read_zip if content.startswith(ZIP) else _read_pickles
+    return _with_arrays(*read(content, {}), depth=2)  # a state dict, perhaps inside a wrapper
+
+
+def _read_zip(content: bytes, dtypes: dict[str, np.dtype]) -> tuple[Any, dict[str, np.ndarray]]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(entry.file_size for entry in archive.filelist) > _MOST_INFLATION * len(content):
+            raise ValueError("it inflates too far")
+        folder = archive.namelist()[0].partition("/")[0]
+        saved = _DataUnpickler(io.BytesIO(archive.read(f"{folder}/data.pkl")), dtypes).load()
+        return saved, {
+            key: np.frombuffer(archive.read(f"{folder}/data/{key}"), dtype)
+            for key, dtype in dtypes.items()
+        }
+
+
+def _read_pickles(content: bytes, dtypes: dict[str, np.dtype]) -> tuple[Any, dict[str, np.ndarray]]:
     file = io.BytesIO(content)
-    dtypes: dict[str, np.dtype] = {}
     _, _, _, saved, keys = (_DataUnpickler(file, dtypes).load() for _ in range(5))
     storages = {}
     for key in keys:
         length = int.from_bytes(file.read(8), "little")
         storages[key] = np.frombuffer(content, dtypes[key], length, file.tell())
         file.seek(storages[key].nbytes, io.SEEK_CUR)
-    return _with_arrays(saved, storages, depth=2)  # a state dict, perhaps inside a wrapper
+    return saved, storages
 
 
 def _with_arrays(value: Any, storages: dict[str, np.ndarray], depth: int) -> Any:
