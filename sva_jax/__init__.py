@@ -54,6 +54,7 @@ _NAMES_BY_MODULE = {
     "training.run": ["finetune"],
     "reporting.report": ["write_report"],
     "video_attack.api": ["attack_video"],
+    "models.adapters.pytorch": ["from_torch"],
     "models.loading": ["load_model", "save_model"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

@@ -42,6 +42,7 @@ from sva_jax.methods.searches import TopN as TopN
 from sva_jax.methods.searches import Uniform as Uniform
 from sva_jax.methods.stepper import Query as Query
 from sva_jax.methods.stepper import Stepper as Stepper
+from sva_jax.models.adapters.pytorch import from_torch as from_torch
 from sva_jax.models.loading import load_model as load_model
 from sva_jax.models.loading import save_model as save_model
 from sva_jax.reporting.report import write_report as write_report

@@ -1,5 +1,6 @@
 """Clips come as uint8 levels or as floats in [0, 1], and go back as they came."""
 
+import sys
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,8 +11,19 @@ from jax.typing import ArrayLike
 LEVELS = 255
 
 
+def from_tensor(values: Any) -> Any:
+    """A PyTorch tensor as a NumPy array, and anything else as it is."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.is_tensor(values):
+        return values
+    if values.dtype == torch.bfloat16:  # which NumPy itself lacks
+        return values.float().numpy(force=True).astype(jnp.bfloat16)
+    return values.numpy(force=True)
+
+
 def as_clips(clips: ArrayLike) -> Array:
     """Checks the shape and dtype of a batch of clips."""
+    clips = from_tensor(clips)
     shape, dtype = np.shape(clips), getattr(clips, "dtype", type(clips).__name__)
     if len(shape) != 5 or 0 in shape:
         hint = " For one clip, pass clip[None]." if len(shape) == 4 else ""

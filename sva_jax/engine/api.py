@@ -1,6 +1,7 @@
 """The public functions. Each checks what it can see of its inputs, then runs jitted."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -188,4 +189,5 @@ def _run(
         check_count("chunk_size", chunk_size, 1)
     model, eps = inputs[0], jnp.asarray(inputs[5], float)
     options = {"count": int(count), "loss": loss, "chunk_size": chunk_size}
-    return driver.run(stage, part, model, batch, eps, spread=spread_of(batch.clips), **options)
+    run = partial(driver.run, stage, part, model, batch, eps, spread=spread_of(batch.clips))
+    return model.traits.run(partial(run, **options))

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sva_jax.core.pixels import as_clips, whole_levels
+from sva_jax.core.pixels import as_clips, from_tensor, whole_levels
 from sva_jax.engine.classifier import Classifier
 from sva_jax.engine.sharding import spread_of
 
@@ -42,8 +42,7 @@ def check_inputs(
     masks: ArrayLike | None = None,
 ) -> Batch:
     """Raises on any fault that can be seen before running, and gives each clip a key."""
-    if not isinstance(model, Classifier):
-        raise TypeError(f"Wrap the model as Classifier(apply_fn, params); got {type(model)}.")
+    check_model(model)
     clips = as_clips(clips)
     if np.shape(eps) != () or isinstance(eps, str):
         raise ValueError(f"eps must be one number, such as 2 / 255, but is {eps!r}.")
@@ -63,6 +62,17 @@ def check_inputs(
     _enforce(_rules(batch, eps, classes))
     _refuse_softmax(model, batch)
     return batch
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, Classifier):
+        raise TypeError(f"{how_to_wrap(model)}; got {type(model).__name__}.")
+
+
+def how_to_wrap(model: Any) -> str:
+    if any(kind.__module__ == "torch.nn.modules.module" for kind in type(model).__mro__):
+        return "Wrap a PyTorch module as sva_jax.from_torch(module, mean=..., std=...)"
+    return "Wrap the model as Classifier(apply_fn, params)"
 
 
 def check_count(name: str, value: Any, low: int, high: float = np.inf) -> None:
@@ -133,7 +143,7 @@ def _class_rule(name: str, values: Array, classes: int) -> tuple[Any, Callable[[
 
 def _one_class_a_clip(name: str, values: Any, batch: int) -> Array:
     with jax.ensure_compile_time_eval():
-        values = jnp.asarray(values)
+        values = jnp.asarray(from_tensor(values))
         if values.shape != (batch,) or not jnp.issubdtype(values.dtype, jnp.integer):
             raise ValueError(
                 f"{name} must be integers of shape ({batch},), one class a clip, but are "
@@ -153,7 +163,7 @@ def _one_key_a_clip(key: Any, batch: int) -> Array:
 
 
 def _one_flag_a_frame(masks: Any, shape: tuple[int, ...]) -> Array:
-    masks = jnp.asarray(masks)
+    masks = jnp.asarray(from_tensor(masks))
     if masks.shape != shape or masks.dtype != bool:
         raise ValueError(
             f"The mask must be boolean of shape (B, T) = {shape}, but is {masks.dtype} of shape "

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 from jax import Array
@@ -19,6 +19,17 @@ from sva_jax.engine.chunks import choose_chunks, map_in_chunks
 from sva_jax.engine.sharding import Spread, on_each_device, spread_of
 
 ApplyFn = Callable[..., Array]
+Answer = TypeVar("Answer")
+
+
+class Host(Protocol):
+    """Runs a model whose weights and code are outside JAX."""
+
+    def digest(self) -> str:
+        """Identifies the weights."""
+
+    def wait(self, compute: Callable[[], Answer]) -> Answer:
+        """`compute()` once it is ready. An exception in the model is raised as itself."""
 
 
 class Traits(NamedTuple):
@@ -28,11 +39,16 @@ class Traits(NamedTuple):
     plain: bool = False  # whether to run it as written, without the passes
     gives_logits: bool = False  # whether there is no need to run it to rule out a softmax
     keeps_clips_apart: bool = False  # whether a batch may be judged in chunks
+    host: Host | None = None
 
     @classmethod
     def of(cls, apply_fn: ApplyFn) -> "Traits":
         traits = getattr(apply_fn, "traits", None)
         return traits if isinstance(traits, Traits) else Traits()
+
+    def run(self, compute: Callable[[], Answer]) -> Answer:
+        """`compute()`, which starts a compiled program that holds the model."""
+        return self.host.wait(compute) if self.host else compute()
 
     def behind(self, put_behind: Callable[[ApplyFn], ApplyFn]) -> "Traits":
         """The traits of `put_behind(apply_fn)`, which has a function of the clips before it."""
@@ -72,8 +88,8 @@ class Classifier:
         """The judge: the logits of uint8 or float clips, at full precision on every device."""
         if self.random and key is None:
             raise ValueError("This model is random, so it needs a key.")
-        clips = as_clips(clips)
-        return _judge(self, clips, key if self.random else None, spread_of(clips))
+        clips, key = as_clips(clips), key if self.random else None
+        return self.traits.run(partial(_judge, self, clips, key, spread_of(clips)))
 
     @property
     def traits(self) -> Traits:

@@ -32,6 +32,8 @@ def describe_model(model: Classifier) -> dict[str, Any]:
     for leaf in jax.tree.leaves(model):
         is_key = jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
         weights.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
+    if host := model.traits.host:
+        weights.update(host.digest().encode())
     logits = np.concatenate([classify(model, clip) for clip in _probe_clips(model.spec)])
     return {
         "weights_sha256": weights.hexdigest(),

@@ -1,0 +1,1 @@
+"""Models of other frameworks, behind a `Classifier`."""
