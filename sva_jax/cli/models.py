@@ -1,6 +1,5 @@
 """`sva models` and `sva convert`."""
 
-import dataclasses
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,8 +10,14 @@ from sva_jax.cli.terminal import activity, output, print_table, printable
 from sva_jax.files import cache_folder, local_path
 
 
-def models() -> None:
+def models(
+    source: Annotated[
+        str | None, typer.Argument(help="Describe only hf://owner/name, or such a model's folder.")
+    ] = None,
+) -> None:
     """List the models, their published weights, and what is in the cache."""
+    if source is not None:
+        return _describe(source)
     from sva_jax.models.weights.sources import is_at_hand
     from sva_jax.models.zoo import ZOO, model_name
 
@@ -31,17 +36,30 @@ def models() -> None:
     )
 
 
+def _describe(source: str) -> None:
+    """From its small files alone."""
+    from sva_jax.models.weights import hub_configs
+    from sva_jax.models.weights.sources import repository_at
+
+    if (repository := repository_at(source)) is None:
+        raise ValueError(f"{source} is neither hf://owner/name nor a folder in that layout.")
+    runs_in = "JAX" if hub_configs.port_sizes(repository) else "PyTorch"
+    facts = hub_configs.model_type(repository), runs_in, repository.licence()
+    print_table([["Model", "Runs in", "Licence"], list(facts)], keys=3)
+
+
 def convert(
     weights: Annotated[
-        str, typer.Argument(help="A checkpoint file or folder, or a published variant's name.")
+        str,
+        typer.Argument(
+            help="A checkpoint file or folder, hf://owner/name, or a published variant."
+        ),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The safetensors file to write.")],
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="From sva models.", show_default="i3d")
     ] = None,
-    classes: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The class names, in the logits' order.")
-    ] = None,
+    classes: options.Classes = None,
     protocol: Annotated[
         Literal["publisher", "authors"],
         typer.Option(case_sensitive=False, help="Whose preprocessing it was trained with."),
@@ -56,14 +74,18 @@ def convert(
     if out.exists() and not overwrite:
         raise FileExistsError(f"{out} exists. Choose another --out, or add --overwrite.")
 
-    from sva_jax.datasets.class_files import read_class_list
-    from sva_jax.models.loading import load_model, name_of, save_model
+    from sva_jax.models.factories import open_model
+    from sva_jax.models.loading import name_of, save_model
+    from sva_jax.models.ported import Ported
+    from sva_jax.runs.class_naming import class_namer, parse_classes
 
     with activity(f"Converting {weights}"):
-        loaded = load_model(model, weights, protocol=protocol)
-        if classes is not None:
-            names = read_class_list(classes, loaded.class_names or ())
-            loaded = dataclasses.replace(loaded, class_names=tuple(names))
+        namer = class_namer(parse_classes(classes))
+        loaded = open_model(model, weights, namer, protocol=protocol)
+        if not isinstance(loaded.apply_fn, Ported):
+            raise ValueError("Only the networks that sva models lists can be converted.")
         save_model(out, loaded)
     count = len(loaded.class_names or ())
     output.print(f"Wrote {name_of(loaded)} with {count} classes to {printable(out)}")
+    if licence := loaded.apply_fn.licence:
+        output.print(f"Licence of the weights: {printable(licence)}")

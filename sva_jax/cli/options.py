@@ -16,8 +16,16 @@ Weights = Annotated[
     str | None,
     typer.Option(
         metavar="PATH",
-        help="A checkpoint file or folder, a published variant, or 'random'.",
+        help="A checkpoint file or folder, hf://owner/name, a published variant, or 'random'.",
         show_default="the publisher's best, downloaded once",
+    ),
+]
+Classes = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE|A,B,...",
+        help="The class names, in the logits' order. xclip takes any.",
+        show_default="the model's own",
     ),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]

@@ -14,6 +14,7 @@ def predict(
     video: Annotated[Path, typer.Argument(help="A video file, or a folder of its frames.")],
     model: options.Model = None,
     weights: options.Weights = None,
+    classes: options.Classes = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a video's five likeliest classes."""
@@ -21,7 +22,7 @@ def predict(
     from sva_jax.runs.programs import classify
     from sva_jax.video.clips import sample_clip
 
-    classifier = startup.open_model(model, weights)
+    classifier = startup.open_model(model, weights, classes)
     assert classifier.spec is not None and classifier.class_names is not None
     with activity(f"Classifying {video.name}"):
         logits = classify(classifier, sample_clip(video, classifier.spec, report_warning).clip)

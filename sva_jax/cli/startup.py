@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sva_jax.cli.terminal import report_warning
+from sva_jax.cli.terminal import messages, printable, report_warning
 from sva_jax.files import compiled_folder
 from sva_jax.wording import how_to_install
 
@@ -20,11 +20,15 @@ def start_jax() -> None:
     _check_platform()
 
 
-def open_model(name: str | None, weights: str | None) -> "Classifier":
+def open_model(name: str | None, weights: str | None, classes: str | None = None) -> "Classifier":
     from sva_jax.models import factories
+    from sva_jax.runs.class_naming import class_namer, parse_classes
 
     start_jax()
-    return factories.open_model(name, weights)
+    model = factories.open_model(name, weights, class_namer(parse_classes(classes)))
+    if licence := getattr(model.apply_fn, "licence", None):
+        messages.print(f"Licence of the weights: {printable(licence)}")
+    return model
 
 
 def _keep_compiled_code() -> None:

@@ -22,7 +22,8 @@ class ClipSpec:
         frame_rate: If given, `stride` counts frames at this rate, whatever the video's own.
         decode_size: If given, a (height, width) that frames are scaled to before `resize`.
         sampling: "centre" takes frames from the middle of the video, spread evenly over it when it
-            is too short. "authors" is the paper's rule: frame i is 1 + i * (length // T).
+            is too short. "spread" takes the middle of each of T equal parts of the video, whatever
+            the stride. "authors" is the paper's rule: frame i is 1 + i * (length // T).
     """
 
     num_frames: int = 32
@@ -32,7 +33,7 @@ class ClipSpec:
     antialias: bool = True
     frame_rate: float | None = None
     decode_size: tuple[int, int] | None = None
-    sampling: Literal["centre", "authors"] = "centre"
+    sampling: Literal["centre", "spread", "authors"] = "centre"
 
     def __post_init__(self) -> None:
         for name in ("num_frames", "stride", "resize", "crop", "decode_size"):
@@ -45,8 +46,8 @@ class ClipSpec:
             raise ValueError(f"A crop of {self.crop} does not fit frames resized to {self.resize}.")
         if self.frame_rate is not None and not self.frame_rate > 0:
             raise ValueError(f"A clip's frame_rate must be positive, but is {self.frame_rate}.")
-        if self.sampling not in ("centre", "authors"):
-            raise ValueError(f"Sampling is 'centre' or 'authors', not {self.sampling!r}.")
+        if self.sampling not in ("centre", "spread", "authors"):
+            raise ValueError(f"Sampling is 'centre', 'spread' or 'authors', not {self.sampling!r}.")
         if self.num_frames * self.crop**2 * 3 > MOST_CLIP_VALUES:
             raise ValueError(f"A clip of shape {self.shape} is past the limit of 2^31 values.")
 
@@ -59,6 +60,8 @@ class ClipSpec:
         steps = np.arange(self.num_frames)
         if self.sampling == "authors":
             return np.minimum(1 + steps * (length // self.num_frames), length - 1)
+        if self.sampling == "spread":
+            return (2 * steps + 1) * length // (2 * self.num_frames)
         if self.is_short(length, frame_rate):
             return np.linspace(0, length - 1, self.num_frames).round().astype(int)
         offsets = self._offsets(frame_rate)
@@ -66,6 +69,8 @@ class ClipSpec:
 
     def is_short(self, length: int, frame_rate: float | None = None) -> bool:
         """Whether a video has too few frames to be sampled as the model expects."""
+        if self.sampling == "spread":
+            return length < self.num_frames
         last = self.num_frames if self.sampling == "authors" else self._offsets(frame_rate)[-1]
         return bool(length <= last)
 

@@ -50,6 +50,15 @@ def read_class_list(path: Path, model_classes: Sequence[str]) -> list[str]:
     return [classes[number] for number in range(count)]
 
 
+def read_any_classes(path: Path) -> list[str]:
+    """For a model that takes any number of classes, so that only its wording shows a heading."""
+    lines = text.read_lines(path)
+    names = [class_key(line.text) for line in lines if not line.text.startswith("#")]
+    has_heading = [bool(_HEADING.fullmatch(name)) for name in names[:2]] == [True, False]
+    classes = read_classes(path, (), lambda found: len(found) == len(names) - has_heading)
+    return [classes[number] for number in sorted(classes)]
+
+
 def read_classes(path: Path, known: Iterable[str], fits: Callable[[Classes], bool]) -> Classes:
     """Numbers that count from 1 are made to count from 0.
 

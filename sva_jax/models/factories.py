@@ -9,17 +9,22 @@ from typing import Any
 
 import jax
 
+from sva_jax.engine.checks import how_to_wrap
 from sva_jax.engine.classifier import Classifier
-from sva_jax.models.loading import load_model
+from sva_jax.models.loading import load_model, takes_any_classes, with_any_classes
+from sva_jax.models.weights.hub import SCHEME
 from sva_jax.models.zoo import AUTHORS
 
-NameClasses = Callable[[Sequence[str]], Sequence[str]]  # from a model's class names to new ones
+# From a model's class names to new ones. It gets None from a model that takes any list.
+NameClasses = Callable[[Sequence[str] | None], Sequence[str]]
 
 
 def open_model(
     name: str | None, weights: str | None, name_classes: NameClasses | None = None, **options: Any
 ) -> Classifier:
     """`load_model`, or else `factory()`, which gets any weights as its argument."""
+    if name and name.startswith(SCHEME) and weights is None:
+        name, weights = None, name
     if name is None or ":" not in name:
         return _renamed(load_model(name, weights, **options), name_classes)
     factory, arguments = _find(name), [] if weights is None else [weights]
@@ -40,7 +45,10 @@ def adapt(
 ) -> Classifier:
     """A user's model, with those of `load_model`'s options that can apply to it from outside."""
     if not isinstance(model, Classifier):
-        raise ValueError(f"{name} must give a sva_jax.Classifier, not {type(model).__name__}.")
+        raise ValueError(
+            f"{name} must give a sva_jax.Classifier, not {type(model).__name__}. "
+            f"{how_to_wrap(model)}."
+        )
     spec = AUTHORS.spec if protocol == "authors" else model.spec
     if spec is None or (model.class_names is None and name_classes is None):
         raise ValueError(f"To read videos, the model {name!r} needs spec and class_names.")
@@ -50,6 +58,8 @@ def adapt(
 def _renamed(model: Classifier, name_classes: NameClasses | None) -> Classifier:
     if name_classes is None:
         return model
+    if takes_any_classes(model):
+        return with_any_classes(model, name_classes(None))
     assert model.spec is not None
     clips = jax.ShapeDtypeStruct((1, *model.spec.shape), "uint8")
     unnamed = dataclasses.replace(model, class_names=None)

@@ -1,6 +1,6 @@
 """A ported network as an `apply_fn`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,8 @@ class Ported:
     module: Backbone
     architecture: str
     plain: bool = False
+    tokenizer: str | None = field(default=None, repr=False)  # if any names may be its classes
+    licence: str | None = None  # of weights that came with a model card
     is_twin: bool = False
 
     def __call__(self, params: Any, clips: Array) -> Array:

@@ -11,8 +11,12 @@ from sva_jax.models.networks.backbone import Backbone, Colours
 from sva_jax.models.networks.i3d import InceptionI3D
 from sva_jax.models.networks.resnet import IRCSN, R3D, R2Plus1D, ResNetI3D
 from sva_jax.models.networks.slowfast import SlowFast
+from sva_jax.models.networks.timesformer import TimeSformer
+from sva_jax.models.networks.videomae import VideoMAE
+from sva_jax.models.networks.xclip import XCLIP
 from sva_jax.models.weights import publishers
 from sva_jax.models.weights.download import Download
+from sva_jax.models.weights.hub import OnHub
 from sva_jax.models.weights.layouts import Layout
 
 ASSETS = Path(__file__).parent / "assets"
@@ -26,9 +30,9 @@ class Preprocessing(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """A published checkpoint: its files, or a file that ships with the package."""
+    """A published checkpoint: its files, a model on the hub, or a file in the package."""
 
-    files: tuple[Download, ...] | Path
+    files: tuple[Download, ...] | OnHub | Path
     top_1: float | None  # in percent: the publisher's own figure on Kinetics-400, from many views
 
 
@@ -91,6 +95,10 @@ def _pytorchvideo(
     return Port(module, Preprocessing(spec, *_GREY), (layout,), "Apache-2.0", variants)
 
 
+def _on_hub(name: str, top_1: float, commit: str) -> dict[str, Variant]:
+    return {"kinetics400": Variant(OnHub(name, commit), top_1)}
+
+
 _SlowFast101 = partial(SlowFast, depths=(3, 4, 23, 3), lateral_size=5)
 
 # A key is the model's name and, after a slash, the publisher of a further build of it.
@@ -140,6 +148,24 @@ ZOO = {
     "r2plus1d_18": _torchvision(
         R2Plus1D, publishers.TORCHVISION_R2PLUS1D, "r2plus1d_18-91a641e6", 67.46
     ),
+    # A transformer's own JSON files give its sizes and preprocessing. These serve "random".
+    "xclip": Port(
+        XCLIP, Preprocessing(ClipSpec(num_frames=8, resize=224, sampling="spread"), *_IMAGENET),
+        (publishers.XCLIP,), "MIT",
+        _on_hub("microsoft/xclip-base-patch32", 80.4, "a2e27a78a2b5d802e894b8a1ef14f3a8ce490963"),
+    ),
+    "videomae": Port(
+        VideoMAE, Preprocessing(ClipSpec(num_frames=16, stride=4, resize=224), *_IMAGENET),
+        (publishers.VIDEOMAE,), "CC-BY-NC-4.0",
+        _on_hub("MCG-NJU/videomae-base-finetuned-kinetics", 80.9,
+                "488eb9a0565f257b32866000305c8178965eb9f6"),
+    ),
+    "timesformer": Port(
+        TimeSformer, Preprocessing(ClipSpec(num_frames=8, stride=32, resize=224), *_GREY),
+        (publishers.TIMESFORMER,), "CC-BY-NC-4.0",
+        _on_hub("facebook/timesformer-base-finetuned-k400", 77.9,
+                "8aaf40ea7d3d282dcb0a5dea01a198320d15d6c0"),
+    ),
     "demo": Port(
         partial(R3D, widths=(16, 24, 48), blocks_per_stage=1),
         Preprocessing(ClipSpec(num_frames=16, stride=1, resize=32, crop=32), *_KINETICS),
@@ -154,8 +180,11 @@ def model_name(architecture: str) -> str:
 
 def architectures_of(name: str) -> list[str]:
     """The keys of this model's builds, the default first."""
-    tidy = str(name).lower().replace("-", "_")
+    tidy = str(name).lower().replace("-", "_").replace("x_clip", "xclip")
     if not (found := [key for key in ZOO if tidy in (key, model_name(key))]):
         names = ", ".join(dict.fromkeys(map(model_name, ZOO)))
-        raise ValueError(f"Unknown model {name!r}. The models are: {names}.")
+        raise ValueError(
+            f"Unknown model {name!r}. The models are: {names}. For another, give hf://owner/name "
+            "or its folder as the weights or, to a command, package.module:factory as the model."
+        )
     return found

@@ -8,6 +8,8 @@ import numpy as np
 from sva_jax.datasets.labels import match_classes
 from sva_jax.datasets.videos import Video
 from sva_jax.engine.classifier import Classifier
+from sva_jax.models.loading import takes_any_classes, with_any_classes
+from sva_jax.runs.class_naming import in_dataset_order
 from sva_jax.wording import first_few
 
 _HEAD_SCALE = 0.01
@@ -22,7 +24,9 @@ def with_head_for(videos: Sequence[Video], model: Classifier, seed: int) -> Clas
         return model
     if len(classes) < 2:
         raise ValueError(f"Training needs two classes, but the videos are all {classes.pop()!r}.")
-    names = tuple(sorted(map(str, classes), key=lambda name: (name.lower(), name)))  # as UCF101's
+    names = tuple(in_dataset_order(classes))
+    if takes_any_classes(model):  # its head starts from the names, rather than at random
+        return with_any_classes(model, names)
     shape = len(model.params["params"]["head"]["kernel"]), len(names)
     kernel = _HEAD_SCALE * np.random.default_rng(seed).standard_normal(shape, np.float32)
     head = {"kernel": kernel, "bias": np.zeros(len(names), np.float32)}

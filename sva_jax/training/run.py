@@ -71,7 +71,12 @@ def finetune(
     settings.data.check_present()
     weights, stored = folder / "model.safetensors", folder / "checkpoint"
     has_begun = weights.exists() or any(stored.glob("[0-9]*"))
-    model = settings.model.load({}, dtype=settings.dtype, protocol=settings.protocol)
+    model = settings.model.load(
+        {},
+        lambda: [video.label for video in settings.splits[0].videos()],
+        dtype=settings.dtype,
+        protocol=settings.protocol,
+    )
     if not isinstance(model.apply_fn, Ported):
         raise ValueError("Only the networks that sva models lists can be fine-tuned.")
     if has_begun:

@@ -103,6 +103,7 @@ def test_a_saved_model_keeps_its_normalisation_and_version_1_still_opens(tmp_pat
 
 def test_models_lists_every_variant_and_what_is_cached(run, tmp_path, monkeypatch):
     monkeypatch.setenv("SVA_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     (folder := tmp_path / "downloads/i3d-rgb_scratch").mkdir(parents=True)
     for file in ZOO["i3d"].variants["rgb_scratch"].files:
         file.path_in(folder).touch()

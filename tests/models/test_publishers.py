@@ -45,7 +45,7 @@ def test_the_recorded_answers_are_the_publishers(publishers, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(ZOO))
+@pytest.mark.parametrize("name", sorted(n for n in ZOO if not ZOO[n].module().sizes))
 def test_every_build_takes_the_authors_clips_and_has_a_cone(name):
     model = sva.load_model(name, "random", protocol="authors")
     assert model.spec.shape == (32, 112, 112, 3)

@@ -64,8 +64,18 @@ class Backbone(nn.Module):
                 f"The model takes {len(self.mean)} colour channels, but got {colours}."
             )
         mean, std = np.array([self.mean, self.std], clips.dtype).reshape(2, 1, 1, 1, 1, -1)
+        return self.logits((clips - mean) / std, train)
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The fields of a transformer, which its checkpoint sets. Other networks have none."""
+        names = type(self).__annotations__ if hasattr(self, "encoder") else ()
+        return {name: getattr(self, name) for name in names if name not in ("name", "parent")}
+
+    @nn.nowrap
+    def logits(self, x: Array, train: bool) -> Array:
         conv = partial(ConvNorm, epsilon=self.epsilon, dtype=self.dtype, train=train)
-        return nn.Dense(self.num_classes, name="head")(self.features((clips - mean) / std, conv))
+        return nn.Dense(self.num_classes, name="head")(self.features(x, conv))
 
     @nn.nowrap
     def features(self, x: Array, conv: ConvLayer) -> Array:

@@ -20,8 +20,8 @@ def find_checkpoint(path: Path, variants: Iterable[str]) -> Path:
     index = Path(str(path).removesuffix(".data-00000-of-00001") + ".index")
     if not path.exists() and not index.exists():
         raise FileNotFoundError(
-            f"There are no weights at {path}. Give a file, a folder, 'random' or a published "
-            f"variant: {', '.join(variants)}."
+            f"There are no weights at {path}. Give a file, a folder, hf://owner/name, 'random' "
+            f"or a published variant: {', '.join(variants)}."
         )
     return index if index.exists() else path
 

@@ -11,19 +11,19 @@ from sva_jax.wording import first_few
 Tensors = dict[str, np.ndarray]  # ours are named as "params/stem/kernel"
 Renames = tuple[tuple[str, str], ...]
 
-HEAD_BIAS = "params/head/bias"
+HEAD_KERNEL, HEAD_BIAS = "params/head/kernel", "params/head/bias"
 
 
 @dataclass(frozen=True)
 class Layout:
     """Substitutions that turn our name, without its collection, into the publisher's.
 
-    A name that becomes empty is a BatchNorm scale that the publisher does not have.
+    A name that becomes empty is one that the publisher does not have, such as a BatchNorm scale.
     """
 
     renames: Renames
     is_torch: bool = True  # kernels are (out, in, T, H, W), not (T, H, W, in, out)
-    repeats: str | None = None  # the start of names that only repeat other tensors
+    repeats: str | None = None  # the start of names that only repeat other tensors, or do nothing
 
     def their_name(self, name: str) -> str:
         name = name.split("/", 1)[1]
@@ -40,7 +40,7 @@ class Layout:
             if tensor is None:
                 continue
             found = tensor.shape
-            if self.is_torch and tensor.ndim > 1:
+            if self.is_torch and tensor.ndim > 1 and names[name] and name.endswith("kernel"):
                 tensor = np.moveaxis(tensor, (1, 0), (-2, -1))
             if tensor.shape[-len(shape) :] == shape and tensor.size == np.prod(shape):
                 ours[name] = np.ascontiguousarray(tensor, np.float32).reshape(shape)
@@ -61,4 +61,8 @@ class Layout:
         return ours
 
 
-OURS = Layout((("^(.*/(mean|var))$", r"batch_stats/\1"), ("^(?!batch_stats/)", "params/")), False)
+OURS = Layout((
+    ("^(.*/(mean|var))$", r"batch_stats/\1"),
+    ("^text/", "frozen/text/"),
+    ("^(?!batch_stats/|frozen/)", "params/"),
+), is_torch=False)  # fmt: skip

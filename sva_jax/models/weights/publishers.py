@@ -99,3 +99,77 @@ DEEPMIND = Layout((
     ("^", "RGB/inception_i3d/"),
     (".*/norm/scale", ""),
 ), is_torch=False)  # fmt: skip
+
+
+def _transformers(*renames: Renames) -> Layout:
+    """Softmax cancels the keys' bias, so the ports have none."""
+    return _torch(*renames, repeats=r".*\.(key\.bias|k_proj\.bias|position_ids)$")
+
+
+def _vit(prefix: str) -> Renames:
+    return (
+        ("/attention/norm", "/layernorm_before"),
+        (r"^(block\d+)/norm", r"\1/layernorm_after"),
+        ("/(query|key|value)/", r"/attention/\1/"),
+        ("/out/", "/output/dense/"),
+        ("/up/", "/intermediate/dense/"),
+        ("/down/", "/output/dense/"),
+        (r"^block(\d+)", rf"{prefix}/encoder/layer/\1"),
+        ("^patches", f"{prefix}/embeddings/patch_embeddings/projection"),
+        ("^norm", f"{prefix}/layernorm"),
+        ("^head", "classifier"),
+    )
+
+
+VIDEOMAE = _transformers(_vit("videomae"), (("^pooled_norm", "fc_norm"),))
+
+TIMESFORMER = _transformers(
+    (
+        (r"^time(\d+)/norm", r"block\1/temporal_layernorm"),
+        (r"^time(\d+)", r"block\1/temporal_attention"),
+        (r"^after_time(\d+)", r"block\1/temporal_dense"),
+        ("^class_token", "timesformer/embeddings/cls_token"),
+        ("^places", "timesformer/embeddings/position_embeddings"),
+        ("^times$", "timesformer/embeddings/time_embeddings"),
+    ),
+    _vit("timesformer"),
+)
+
+XCLIP = _transformers((
+    ("^head/.*", ""),  # made from the class names
+    (r"^(prompt\d+)/attention/norm", r"\1/norm1"),
+    (r"^(prompt\d+)/attention/out", r"\1/attention/proj"),
+    (r"^(prompt\d+)/attention", r"\1/cross_attn"),
+    (r"^(prompt\d+)/norm/", r"\1/norm3/"),
+    (r"^(prompt\d+)/up", r"\1/mlp/0"),
+    (r"^(prompt\d+)/down", r"\1/mlp/3"),
+    (r"^prompt(\d+)", r"prompts_generator/decoder/\1"),
+    ("^prompt_weight", "prompts_generator/alpha"),
+    ("^scene_norm", "prompts_generator/layernorm"),
+    ("^patch_norm", "prompts_visual_layernorm"),
+    ("^patch_projection/kernel", "prompts_visual_projection"),
+    (r"^exchange(\d+)/norm", r"block\1/message_ln"),
+    (r"^exchange(\d+)", r"block\1/message_attn"),
+    (r"^message(\d+)", r"block\1/message_fc"),
+    ("/attention/norm", "/layer_norm1"),
+    (r"(\d)/norm/", r"\1/layer_norm2/"),
+    ("/attention/", "/self_attn/"),
+    ("/(q)uery/|/(k)ey/|/(v)alue/|/(out)/", r"/\1\2\3\4_proj/"),
+    ("/up/", "/mlp/fc1/"),
+    ("/down/", "/mlp/fc2/"),
+    (r"^block(\d+)", r"vision_model/encoder/layers/\1"),
+    ("^patches", "vision_model/embeddings/patch_embedding"),
+    ("^class_token", "vision_model/embeddings/class_embedding"),
+    ("^places", "vision_model/embeddings/position_embedding/weight"),
+    ("^first_norm", "vision_model/pre_layernorm"),
+    ("^last_norm", "vision_model/post_layernorm"),
+    ("^projection", "visual_projection"),
+    (r"^integration(\d+)", r"mit/encoder/layers/\1"),
+    ("^times", "mit/position_embedding"),
+    ("^log_scale", "logit_scale"),
+    (r"^text/block(\d+)", r"text_model/encoder/layers/\1"),
+    ("^text/words", "text_model/embeddings/token_embedding/weight"),
+    ("^text/places", "text_model/embeddings/position_embedding/weight"),
+    ("^text/norm", "text_model/final_layer_norm"),
+    ("^text/projection", "text_projection"),
+))  # fmt: skip

@@ -2,14 +2,17 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.numpy
 
 from sva_jax.core.spec import ClipSpec
 from sva_jax.files import staged
+from sva_jax.models.networks.transformer import Stack
 from sva_jax.models.weights.layouts import Tensors
 from sva_jax.models.zoo import ZOO, Preprocessing
 
@@ -22,6 +25,14 @@ class Weights(NamedTuple):
     preprocessing: Preprocessing
     class_names: tuple[str, ...]
     tensors: Tensors
+    sizes: Mapping[str, Any] = MappingProxyType({})  # a transformer's fields
+    tokenizer: str | None = None  # as JSON, if any names may be the classes
+    licence: str | None = None  # as a model card states it
+
+    def module(self, **options: Any) -> Any:
+        _, mean, std = self.preprocessing
+        fields = {"num_classes": len(self.class_names), "mean": mean, "std": std, **self.sizes}
+        return ZOO[self.architecture].module(**fields | options)
 
 
 def is_safetensors(first_bytes: bytes) -> bool:
@@ -37,6 +48,9 @@ def save_weights(path: Path, weights: Weights) -> None:
         "std": weights.preprocessing.std,
         "class_names": weights.class_names,
     }
+    sizes = {k: v._asdict() if isinstance(v, Stack) else v for k, v in weights.sizes.items()}
+    further = {"sizes": sizes, "tokenizer": weights.tokenizer, "licence": weights.licence}
+    header |= {key: value for key, value in further.items() if value}
     with staged(path) as draft:
         draft.write_bytes(
             safetensors.numpy.save(weights.tensors, {_HEADER_KEY: json.dumps(header)})
@@ -60,6 +74,13 @@ def read_safetensors(path: Path) -> Weights | Tensors:
             header = {**ZOO[architecture].preprocessing._asdict(), **header}
         colours = (tuple(map(float, header[name])) for name in ("mean", "std"))
         preprocessing = Preprocessing(ClipSpec(**header["spec"]), *colours)
-        return Weights(architecture, preprocessing, tuple(header["class_names"]), tensors)
+        sizes = {
+            key: Stack(**value) if isinstance(value, dict) else value
+            for key, value in dict(header.get("sizes", {})).items()
+        }
+        names, further = tuple(header["class_names"]), map(header.get, ("tokenizer", "licence"))
+        weights = Weights(architecture, preprocessing, names, tensors, sizes, *further)
+        weights.module()  # which refuses sizes that it does not know
+        return weights
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"Cannot read the weights in {path}: {error}.") from None
