@@ -3,6 +3,7 @@ from sva_jax.core.losses import log_odds as log_odds
 from sva_jax.core.problem import Problem as Problem
 from sva_jax.core.problem import Region as Region
 from sva_jax.core.result import Result as Result
+from sva_jax.core.result import Route as Route
 from sva_jax.core.result import Selection as Selection
 from sva_jax.core.result import Status as Status
 from sva_jax.core.spec import ClipSpec as ClipSpec
@@ -40,6 +41,7 @@ from sva_jax.methods.searches import Search as Search
 from sva_jax.methods.searches import Section as Section
 from sva_jax.methods.searches import TopN as TopN
 from sva_jax.methods.searches import Uniform as Uniform
+from sva_jax.methods.square import Square as Square
 from sva_jax.methods.stepper import Query as Query
 from sva_jax.methods.stepper import Stepper as Stepper
 from sva_jax.models.adapters.pytorch import from_torch as from_torch
@@ -48,6 +50,7 @@ from sva_jax.models.loading import save_model as save_model
 from sva_jax.reporting.report import write_report as write_report
 from sva_jax.training.run import finetune as finetune
 from sva_jax.video.clips import read_clip as read_clip
+from sva_jax.video.compression import H264 as H264
 from sva_jax.video.compression import compress as compress
 from sva_jax.video.writing import write_clip as write_clip
 from sva_jax.video_attack.api import attack_video as attack_video

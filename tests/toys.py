@@ -52,6 +52,26 @@ def wrapped(model, before=lambda clips: clips, after=lambda logits: logits):
     return sva.Classifier(apply_fn, model.params)
 
 
+def opaque(model):
+    """The same logits and gradient, from a program that shows nothing, as PyTorch's does."""
+
+    def on_host(function, like, *inputs):
+        return jax.pure_callback(jax.jit(function), like, *inputs, vmap_method="sequential")
+
+    def forward(clips):
+        return model.apply_fn(model.params, clips)
+
+    @jax.custom_vjp
+    def call(clips):
+        return on_host(forward, jax.eval_shape(forward, clips), clips)
+
+    def backward(clips, slope):
+        return (on_host(lambda x, y: jax.vjp(forward, x)[1](y)[0], clips, clips, slope),)
+
+    call.defvjp(lambda clips: (call(clips), clips), backward)
+    return sva.Classifier(lambda _, clips: call(clips), ())
+
+
 def clips(seed=0, batch=3, dtype=np.float32):
     """Includes black and white pixels, where the range binds."""
     values = np.random.default_rng(seed).uniform(-0.1, 1.1, (batch, *SHAPE)).clip(0, 1)

@@ -48,6 +48,7 @@ class Problem:
     clip: Clip
     goal: Goal
     eps: Array
+    movable: Array | None = field(repr=False)  # (T, H or 1, W or 1, 1): which pixels may change
     is_8_bit: bool
     is_random: bool  # whether the model is
     model: Climbed = field(repr=False)
@@ -62,7 +63,13 @@ class Problem:
 
     def clean_pass(self) -> Pass:
         """The pass at `clip` itself. All stages share it, and the engine counts it once."""
-        return self.shared._replace(usage=Usage())
+        return self.within_mask(self.shared._replace(usage=Usage()))
+
+    def within_mask(self, here: Pass, frames: Frames | slice = slice(None)) -> Pass:
+        """The pass on these frames, without the gradient of pixels that may not change."""
+        if self.movable is None:
+            return here
+        return here._replace(gradient=jnp.where(self.movable[frames], here.gradient, 0))
 
     def region(self, frames: Frames) -> "Region":
         return self.regions(len(frames))(frames)
@@ -108,8 +115,10 @@ class Region:
         return replace(self, problem=replace(self.problem, goal=goal))
 
     def project(self, pixels: Pixels) -> Pixels:
-        """The nearest pixels within eps of the clean ones, and within [0, 1]."""
-        return jnp.clip(jnp.clip(pixels, self.clean - self.eps, self.clean + self.eps), 0, 1)
+        """The nearest pixels within eps of the clean ones, within [0, 1], and within any mask."""
+        pixels = jnp.clip(jnp.clip(pixels, self.clean - self.eps, self.clean + self.eps), 0, 1)
+        movable = self.problem.movable
+        return pixels if movable is None else jnp.where(movable[self.frames], pixels, self.clean)
 
     def finish(self, pixels: Pixels) -> Pixels:
         """The pixels as they would be returned: projected and, in an 8-bit clip, rounded."""
@@ -141,13 +150,15 @@ class Region:
         """A pass at these pixels. The key matters only to a random model."""
         model, goal = self.problem.model, self.problem.goal
         if self.edited:
-            return model.differentiate(partial(self.edited, self.frames), goal, pixels)
+            here = model.differentiate(partial(self.edited, self.frames), goal, pixels)
+            return self.problem.within_mask(here, self.frames)
         return self.restrict(self.whole_pass(pixels, key))
 
     def whole_pass(self, pixels: Pixels, key: PRNGKeyArray) -> Pass:
         """As `differentiate`, with the gradient of every frame."""
         model, goal = self.problem.model, self.problem.goal
-        return model.differentiate(lambda clip: model.forward(clip, key), goal, self.insert(pixels))
+        here = model.differentiate(lambda clip: model.forward(clip, key), goal, self.insert(pixels))
+        return self.problem.within_mask(here)
 
     def clean_pass(self) -> Pass:
         """The pass at the clean pixels, which all regions of a clip share."""

@@ -14,8 +14,11 @@ class Usage:
 
     forward: Any = 0
     gradient: Any = 0
-    responsive: Any = 0  # gradients that were not all zero
+    queries: Any = 0  # those of the forward passes that a `Stepper` asked for
+    responsive: Any = 0  # gradients that were not all zero, and queries that moved the logits
     non_finite: Any = 0  # passes that gave NaN or infinity
+    flat: Any = 0  # gradients that were the same for neighbouring pixels
+    slope: Any = 0.0  # the gradients' mean sizes in their steepest frames, added up
 
     @classmethod
     def of_forward(cls, logits: jax.Array) -> "Usage":
@@ -25,8 +28,13 @@ class Usage:
         return jax.tree.map(jnp.add, self, other)
 
     def __mul__(self, times: Any) -> "Usage":
-        return jax.tree.map(lambda count: count * times, self)
+        return jax.tree.map(lambda count: count * jnp.astype(times, jnp.result_type(count)), self)
 
     def total(self) -> "Usage":
         """Sums over the axes that `vmap` or `scan` added."""
-        return jax.tree.map(lambda count: jnp.sum(count, dtype=jnp.int32), self)
+        return jax.tree.map(_sum, self)
+
+
+def _sum(count: Any) -> jax.Array:
+    is_whole = not jnp.issubdtype(jnp.result_type(count), jnp.floating)
+    return jnp.sum(count, dtype=jnp.int32 if is_whole else jnp.float32)

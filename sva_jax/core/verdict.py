@@ -1,5 +1,6 @@
 """The one place that says whether a model was fooled."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -19,20 +20,22 @@ class Verdict(NamedTuple):
     status: Array
 
 
-@jax.jit
+@partial(jax.jit, static_argnames="top_k")
 def decide(
     clean_logits: Array,
     logits: Array,
     label: ArrayLike,
     target: ArrayLike | None = None,
     status: ArrayLike = Status.OK,
+    top_k: int = 1,
 ) -> Verdict:
     """From the judge's logits for one clip, before and after an attack that ended in `status`.
 
     With NaN or infinity in either, the clip is neither fooled nor a survivor to be trusted.
     """
-    prediction = logits.argmax()
-    is_met = prediction != label if target is None else prediction == target
+    leaders = jnp.argsort(-logits, stable=True)[:top_k]  # a tie goes to the earlier class
+    is_met = (leaders != label).all() if target is None else (leaders == target).any()
+    is_met &= status != Status.UNDECIDED
     is_finite = jnp.isfinite(clean_logits).all() & jnp.isfinite(logits).all()
     is_valid = status != Status.INVALID_INPUT
     status = jnp.where(is_valid & ~is_finite, Status.NON_FINITE, status)

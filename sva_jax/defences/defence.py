@@ -10,9 +10,16 @@ from sva_jax.core.shapes import Clip
 
 
 class Defence(Part):
-    """A defence that compares, prints and can be named in a config."""
+    """A defence that compares, prints and can be named in a config.
+
+    One without a gradient may define `smooth`, a method like `__call__` whose gradient stands in.
+    """
 
     random: ClassVar[bool] = False
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("sva_jax.")
 
     @abstractmethod
     def __call__(self, clip: Clip, *key: PRNGKeyArray) -> Clip: ...

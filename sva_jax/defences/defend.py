@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,8 @@ from jaxtyping import PRNGKeyArray
 
 from sva_jax.core.pixels import straight_through
 from sva_jax.core.shapes import Clip, Logits
-from sva_jax.engine.checks import check_count
+from sva_jax.defences.defence import Defence
+from sva_jax.engine.checks import check_count, check_model
 from sva_jax.engine.chunks import map_in_chunks
 from sva_jax.engine.classifier import ApplyFn, Classifier, Traits
 
@@ -32,14 +32,18 @@ def defend(
         model: The classifier to defend.
         defence: `defence(clip)` changes one float clip (T, H, W, C) in [0, 1], and keeps its shape.
         random: Whether it is called as `defence(clip, key)`. A `Defence` knows that by itself.
-        samples: Over how many keys the logits of a random defence are averaged. Every step of an
-            attack draws new ones, and so does the verdict.
+        samples: How many draws of a random defence each step of an attack averages. The defended
+            model itself draws once a call, as it is deployed.
         differentiable: If false, gradients pass straight through it. The default tries it on a
-            seeded clip, and is false if the gradient is zero or undefined.
+            seeded clip, and is false if the gradient is zero or undefined. Whatever else in it
+            hides the gradient is found when it is attacked.
     """
+    check_model(model)
     check_count("samples", samples, 1)
     is_random = getattr(defence, "random", False) if random is None else random
     defended = Defended(model.apply_fn, model.random, defence, is_random, samples, True)
+    if differentiable is None and getattr(defence, "smooth", None):
+        differentiable = False
     if differentiable is None:
         differentiable = _has_gradient(defended, model.spec.shape if model.spec else _PROBE_SHAPE)
     defended = replace(defended, differentiable=differentiable)
@@ -60,31 +64,43 @@ class Defended:
     def __call__(self, params: Any, clips: Array, key: Any = None) -> Array:
         model = Classifier(self.inner, params, random=self.inner_is_random)
 
-        @jax.checkpoint  # or a gradient would hold every sample's activations at once
-        def one_sample(clip: Clip, keys: PRNGKeyArray) -> Logits:
-            return model.forward(self.change(clip, keys[0]), keys[1])
-
         def logits(clip: Clip) -> Logits:
-            if not self.is_random:
-                return model.forward(self.change(clip, key), key)
-            keys = jax.random.split(key, (self.samples, 2))
-            return lax.map(partial(one_sample, clip), keys).mean(axis=0)
+            own_key, inner_key = jax.random.split(key) if self.is_random else (key, key)
+            return model.forward(self.change(clip, own_key), inner_key)
 
         return map_in_chunks(logits, clips, len(clips))
 
     @property
     def traits(self) -> Traits:
-        traits = Traits.of(self.inner).behind(lambda twin: replace(self, inner=twin))
-        # A user's defence has had none of the checks that spare a known model its own.
-        return traits._replace(gives_logits=False, keeps_clips_apart=True)
+        inner = Traits.of(self.inner)
+        traits = inner.behind(lambda stand_in: replace(self, inner=stand_in))
+        if smooth := self._smooth:
+            behind_smooth = replace(self, inner=inner.smooth or self.inner, defence=smooth)
+            traits = traits._replace(smooth=replace(behind_smooth, differentiable=True))
+        is_ours = isinstance(self.defence, Defence) and self.defence.is_built_in()
+        return traits._replace(
+            is_vetted=inner.is_vetted and is_ours,
+            is_bridged=inner.is_bridged or not self.differentiable,
+            samples=self.samples if self.is_random else inner.samples,
+            keeps_clips_apart=True,
+        )
+
+    @property
+    def _smooth(self) -> Callable[..., Clip] | None:
+        return None if self.differentiable else getattr(self.defence, "smooth", None)
 
     def change(self, clip: Clip, key: PRNGKeyArray) -> Clip:
-        seen = clip if self.differentiable else lax.stop_gradient(clip)
-        changed = self.defence(seen, *[key] * self.is_random)
+        seen, keys = (
+            clip if self.differentiable else lax.stop_gradient(clip),
+            [key] * self.is_random,
+        )
+        changed = self.defence(seen, *keys)
         if changed.shape != clip.shape:
             raise ValueError(f"A defence keeps the shape {clip.shape}, but gave {changed.shape}.")
         changed = changed.astype(clip.dtype)
-        return changed if self.differentiable else straight_through(clip, changed)
+        if self.differentiable:
+            return changed
+        return straight_through(self._smooth(clip, *keys) if self._smooth else clip, changed)
 
 
 def _has_gradient(defended: Defended, shape: tuple[int, ...]) -> bool:

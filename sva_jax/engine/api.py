@@ -1,21 +1,20 @@
 """The public functions. Each checks what it can see of its inputs, then runs jitted."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import fields
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
 from sva_jax.core.losses import Loss, log_odds
-from sva_jax.core.pixels import as_clips
 from sva_jax.core.result import Result, Selection
-from sva_jax.engine import driver, stages
-from sva_jax.engine.checks import check_count, check_inputs
+from sva_jax.engine import routes, stages
+from sva_jax.engine.checks import Batch, check_count, check_inputs
 from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.driver import Job
 from sva_jax.engine.sharding import spread_of
 from sva_jax.methods.attacks import FGSM, Attack
 from sva_jax.methods.auto import Auto
@@ -23,6 +22,8 @@ from sva_jax.methods.fewest import Fewest
 from sva_jax.methods.method import Method, Strategy
 from sva_jax.methods.names import DEFAULT_METHOD, as_attack, as_method
 from sva_jax.methods.scores import FRI, MoG
+from sva_jax.methods.square import Square
+from sva_jax.methods.stepper import Stepper
 
 DEFAULT_EPS = 2 / 255
 
@@ -37,6 +38,8 @@ def search_and_attack(
     eps: ArrayLike = DEFAULT_EPS,
     method: str | Strategy = DEFAULT_METHOD,
     targets: ArrayLike | None = None,
+    top_k: int = 1,
+    pixel_mask: ArrayLike | None = None,
     loss: Loss = log_odds,
     chunk_size: int | None = None,
 ) -> Result:
@@ -48,15 +51,21 @@ def search_and_attack(
         labels: (B,) true classes, from 0.
         key: One key for each clip, or one key to split.
         num_frames: How many frames may change, from 0 to T. It is static.
-        eps: The largest change of a pixel, as a share of the range from black to white.
-        method: "auto", a name such as "fri-g+pgd", an `Auto` or a `Method`.
+        eps: The largest change of a pixel, as a share of the range from black to white. One number,
+            or one for each clip.
+        method: A name such as "auto", "square" or "fri-g+pgd", or the value that one stands for.
         targets: (B,) classes to reach. Without them, any class but the label will do.
+        top_k: Success is the label leaving this many best classes, or the target entering them.
+        pixel_mask: (H, W) or (B, T, H, W), true where pixels may change. Any size may be 1.
         loss: `loss(logits, label)` for one clip. It drives scoring, search and attack.
         chunk_size: The most passes to run at once, which bounds memory. The default suits the
             device.
     """
-    inputs = model, clips, labels, targets, key, eps
-    return _run(stages.search_and_attack, as_method(method), inputs, num_frames, loss, chunk_size)
+    batch = check_inputs(model, clips, labels, targets, key, eps, pixel_mask, top_k)
+    job = _job(
+        stages.search_and_attack, as_method(method), num_frames, batch, loss, top_k, chunk_size
+    )
+    return routes.attack(job, model, batch)
 
 
 def fewest_frames(
@@ -67,8 +76,10 @@ def fewest_frames(
     *,
     max_frames: int | None = None,
     eps: ArrayLike = DEFAULT_EPS,
-    method: str | Auto = "auto",
+    method: str | Auto | Square = "auto",
     targets: ArrayLike | None = None,
+    top_k: int = 1,
+    pixel_mask: ArrayLike | None = None,
     loss: Loss = log_odds,
     chunk_size: int | None = None,
 ) -> Result:
@@ -77,9 +88,12 @@ def fewest_frames(
     `result.num_frames` is that number, and `result.adversarial` proves it. A clip that is wrong
     already needs 0. One that survives has the attack on `max_frames`, without `success`.
     """
-    count = as_clips(clips).shape[1] if max_frames is None else max_frames
-    inputs, fewest = (model, clips, labels, targets, key, eps), Fewest(as_method(method))  # type: ignore[arg-type]
-    return _run(stages.search_and_attack, fewest, inputs, count, loss, chunk_size, "max_frames")
+    batch = check_inputs(model, clips, labels, targets, key, eps, pixel_mask, top_k)
+    count = batch.clips.shape[1] if max_frames is None else max_frames
+    check_count("max_frames", count, 0, batch.clips.shape[1])
+    fewest = Fewest(as_method(method))  # type: ignore[arg-type]
+    job = _job(stages.search_and_attack, fewest, count, batch, loss, top_k, chunk_size)
+    return routes.attack(job, model, batch)
 
 
 def search_frames(
@@ -92,12 +106,18 @@ def search_frames(
     eps: ArrayLike = DEFAULT_EPS,
     method: str | Strategy = DEFAULT_METHOD,
     targets: ArrayLike | None = None,
+    top_k: int = 1,
+    pixel_mask: ArrayLike | None = None,
     loss: Loss = log_odds,
     chunk_size: int | None = None,
 ) -> Selection:
     """The frames that `search_and_attack` chooses, given the same arguments."""
-    inputs = model, clips, labels, targets, key, eps
-    return _run(stages.search, as_method(method), inputs, num_frames, loss, chunk_size)
+    batch = check_inputs(model, clips, labels, targets, key, eps, pixel_mask, top_k)
+    job = _job(stages.search, as_method(method), num_frames, batch, loss, top_k, chunk_size)
+    if not isinstance(job.part, Stepper):
+        return routes.look(job, model, batch)
+    result = routes.attack(job._replace(stage=stages.search_and_attack), model, batch)
+    return Selection(**{field.name: getattr(result, field.name) for field in fields(Selection)})
 
 
 def attack_frames(
@@ -110,12 +130,16 @@ def attack_frames(
     eps: ArrayLike = DEFAULT_EPS,
     method: str | Method | Attack = "pgd",
     targets: ArrayLike | None = None,
+    top_k: int = 1,
+    pixel_mask: ArrayLike | None = None,
     loss: Loss = log_odds,
     chunk_size: int | None = None,
 ) -> Result:
     """Attacks the frames of any boolean (B, T) mask, with an attack or with a method's attack."""
-    inputs = model, clips, labels, targets, key, eps, mask
-    return _run(stages.attack, as_attack(method), inputs, 0, loss, chunk_size)
+    batch = check_inputs(model, clips, labels, targets, key, eps, pixel_mask, top_k, mask)
+    length = batch.clips.shape[1]
+    job = _job(stages.attack, as_attack(method), length, batch, loss, top_k, chunk_size)
+    return routes.attack(job, model, batch)
 
 
 def mog_scores(
@@ -125,12 +149,15 @@ def mog_scores(
     key: PRNGKeyArray | None = None,
     *,
     targets: ArrayLike | None = None,
+    top_k: int = 1,
+    pixel_mask: ArrayLike | None = None,
     loss: Loss = log_odds,
     chunk_size: int | None = None,
 ) -> Float[Array, "B T"]:
     """The L1 norm of the loss gradient within each frame. Only a random model needs a key."""
-    inputs = model, clips, labels, targets, key, 0.0
-    return _run(stages.score, (MoG(), FGSM()), inputs, 0, loss, chunk_size)
+    batch = check_inputs(model, clips, labels, targets, key, 0.0, pixel_mask, top_k)
+    job = _job(stages.score, (MoG(), FGSM()), 0, batch, loss, top_k, chunk_size)
+    return routes.look(job, model, batch)
 
 
 def fri_scores(
@@ -142,14 +169,17 @@ def fri_scores(
     eps: ArrayLike = DEFAULT_EPS,
     method: str | Method | Attack = "pgd",
     targets: ArrayLike | None = None,
+    top_k: int = 1,
+    pixel_mask: ArrayLike | None = None,
     loss: Loss = log_odds,
     chunk_size: int | None = None,
 ) -> Float[Array, "B T"]:
     """The loss after attacking each frame alone, with an attack or with a method's attack."""
     own_score = getattr(getattr(method, "search", None), "score", None)
     score = own_score if isinstance(own_score, FRI) else FRI()  # keeps the method's probe
-    inputs = model, clips, labels, targets, key, eps
-    return _run(stages.score, (score, as_attack(method)), inputs, 1, loss, chunk_size)
+    batch = check_inputs(model, clips, labels, targets, key, eps, pixel_mask, top_k)
+    job = _job(stages.score, (score, as_attack(method)), 1, batch, loss, top_k, chunk_size)
+    return routes.look(job, model, batch)
 
 
 def sweep(
@@ -161,33 +191,27 @@ def sweep(
     settings: Sequence[tuple[Strategy, int]],
     eps: ArrayLike = DEFAULT_EPS,
     targets: ArrayLike | None = None,
+    top_k: int = 1,
+    pixel_mask: ArrayLike | None = None,
     loss: Loss = log_odds,
 ) -> Result:
     """`search_and_attack` for each (method, N) of one `families.family`, with one search for all.
 
     The settings are the result's second axis. Its passes are what each would spend by itself.
     """
-    inputs, most = (model, clips, labels, targets, key, eps), max(count for _, count in settings)
-    if not isinstance(method := settings[0][0], Method):  # a family of one
-        result = _run(stages.search_and_attack, method, inputs, most, loss, None)
-        return jax.tree.map(lambda values: values[:, None], result)
-    return _run(stages.sweep, tuple(settings), inputs, most, loss, None)
+    batch = check_inputs(model, clips, labels, targets, key, eps, pixel_mask, top_k)
+    most = max(count for _, count in settings)
+    job = _job(stages.sweep, tuple(settings), most, batch, loss, top_k, None)
+    if isinstance(method := settings[0][0], Method):
+        return routes.attack(job, model, batch)
+    alone = routes.attack(job._replace(stage=stages.search_and_attack, part=method), model, batch)
+    return jax.tree.map(lambda values: values[:, None], alone)
 
 
-def _run(
-    stage: Any,
-    part: Any,
-    inputs: Any,
-    count: int,
-    loss: Loss,
-    chunk_size: int | None,
-    count_name: str = "num_frames",
-) -> Any:
-    batch = check_inputs(*inputs)
-    check_count(count_name, count, 0, batch.clips.shape[1])
+def _job(
+    stage: Any, part: Any, count: int, batch: Batch, loss: Loss, top_k: int, chunk_size: int | None
+) -> Job:
+    check_count("num_frames", count, 0, batch.clips.shape[1])
     if chunk_size is not None:
         check_count("chunk_size", chunk_size, 1)
-    model, eps = inputs[0], jnp.asarray(inputs[5], float)
-    options = {"count": int(count), "loss": loss, "chunk_size": chunk_size}
-    run = partial(driver.run, stage, part, model, batch, eps, spread=spread_of(batch.clips))
-    return model.traits.run(partial(run, **options))
+    return Job(stage, part, int(count), loss, int(top_k), chunk_size, spread_of(batch.clips))

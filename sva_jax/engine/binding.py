@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +18,11 @@ from sva_jax.core.problem import Climbed, NoGradientError, Pass, TakePass
 from sva_jax.core.shapes import Editor, Logits
 from sva_jax.core.usage import Usage
 from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.draws import Ruling, averaged, vote
 from sva_jax.engine.rehearsal import Needs, PassNeeds, rehearse
+from sva_jax.engine.views import AS_WRITTEN, View
+
+_FLAT = 0.05  # how little neighbouring pixels' gradients differ, as a share of their size
 
 
 class Bound(NamedTuple):
@@ -27,33 +30,36 @@ class Bound(NamedTuple):
 
     climbed: Climbed
     take_clean_pass: TakePass
-    judge: Callable[[Array, PRNGKeyArray], Logits]  # of one clip, in the input's dtype
+    judge: Callable[[Array, Goal, PRNGKeyArray], Ruling]  # of one clip, in the input's dtype
     logits_like: jax.ShapeDtypeStruct
     needs: Needs | None = None  # None during the rehearsal
     clean_pass_can_judge: bool = False  # whether, on a CPU, its logits are the judge's
 
 
 def bind(
-    model: Classifier, clip: Array, key: PRNGKeyArray, work: Callable[[Bound], object]
+    model: Classifier, view: View, clip: Array, key: PRNGKeyArray, work: Callable[[Bound], object]
 ) -> Bound:
     """Prepares what `work` will need, for clips and keys like these. Call it outside loops."""
 
-    def judge(clip: Array, key: PRNGKeyArray) -> Logits:
+    def draw(clip: Array, key: PRNGKeyArray) -> Logits:
         return model(clip[None], key)[0]
 
+    def judge(clip: Array, goal: Goal, key: PRNGKeyArray) -> Ruling:
+        return vote(partial(draw, clip), goal, key) if model.random else Ruling(draw(clip, key))
+
     def work_on_stand_in(climbed: Climbed, take_clean_pass: TakePass) -> object:
-        def stand_in_judge(clip: Array, key: PRNGKeyArray) -> Logits:
-            return jnp.full(logits_like.shape, clip.sum(), logits_like.dtype)
+        def stand_in_judge(clip: Array, goal: Goal, key: PRNGKeyArray) -> Ruling:
+            return Ruling(jnp.full(logits_like.shape, clip.sum(), logits_like.dtype))
 
         return work(Bound(climbed, take_clean_pass, stand_in_judge, logits_like))
 
-    logits_like = jax.eval_shape(judge, clip, key)
+    logits_like = jax.eval_shape(draw, clip, key)
     needs = rehearse(work_on_stand_in, len(clip), logits_like)
     # A CPU's default precision is full, unless the user has asked for less.
     is_exact = jax.config.jax_default_matmul_precision in (None, "float32", "highest")  # type: ignore[attr-defined]
-    is_the_judge = is_exact and not model.random and model.traits.twin is None
+    is_the_judge = is_exact and view == AS_WRITTEN and not (model.random or model.traits.twin)
     return Bound(
-        _climbed(model, to_unit_range(clip), key, needs, logits_like),
+        _climbed(model, view, to_unit_range(clip), key, needs, logits_like),
         partial(_shared_pass, needs.clean, logits_like),
         judge,
         logits_like,
@@ -63,9 +69,17 @@ def bind(
 
 
 def _climbed(
-    model: Classifier, like: Array, key: Array, needs: Needs, logits_like: jax.ShapeDtypeStruct
+    model: Classifier,
+    view: View,
+    like: Array,
+    key: Array,
+    needs: Needs,
+    logits_like: jax.ShapeDtypeStruct,
 ) -> Climbed:
-    forward = replace(model, apply_fn=model.traits.twin or model.apply_fn).forward
+    forward = view.of(model, like, key)
+    assert forward is not None
+    if model.random:
+        forward = averaged(forward, model.traits.samples)
     working_pass = partial(_shared_pass, needs.working, logits_like)
     if model.traits.plain:
         return Climbed(forward, lambda count: None, differentiate, working_pass)
@@ -73,7 +87,7 @@ def _climbed(
     def editor(count: int) -> Editor | None:
         # A random model's clean activations change with every key.
         can_pay = count < len(like) and not model.random
-        return rewrite.editable(forward, like, count) if can_pay else None
+        return rewrite.editable(lambda clip: forward(clip, key), like, count) if can_pay else None
 
     editors = {count: editor(count) for count, is_needed in needs.edits.items() if is_needed}
     # The clean pass alone would not repay the preparation.
@@ -92,7 +106,16 @@ def differentiate(forward: Callable[[Array], Logits], goal: Goal, pixels: Array)
     finite = jnp.isfinite(gradient)
     gradient = jnp.where(finite, gradient, 0)
     is_broken = ~finite.all() | ~jnp.isfinite(logits).all() | jnp.isnan(loss)
-    usage = Usage(gradient=1, responsive=gradient.any(), non_finite=is_broken)
+    slopes = jnp.abs(gradient).mean(axis=(1, 2, 3))
+    steepest = gradient[slopes.argmax()]
+    is_flat = jnp.abs(jnp.diff(steepest, axis=1)).mean() <= _FLAT * slopes.max()
+    usage = Usage(
+        gradient=1,
+        responsive=gradient.any(),
+        non_finite=is_broken,
+        flat=is_flat,
+        slope=slopes.max(),
+    )
     return Pass(gradient, loss, logits, usage.total())
 
 
@@ -103,8 +126,8 @@ def _gradient_required() -> Iterator[None]:
     except (ValueError, NotImplementedError) as error:
         cause = re.split(r"\.\s|\n", str(error))[0].rstrip(".")
         raise NoGradientError(
-            f"This method needs a gradient, and the model has none ({cause}). Give the model a "
-            "jax.custom_vjp, or use an attack that asks only for region.logits."
+            f"This method needs a gradient, and the model has none ({cause}). Use the method "
+            "auto or square, which can do without, or give the model a jax.custom_vjp."
         ) from error
 
 

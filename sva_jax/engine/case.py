@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -10,12 +9,13 @@ from jax import Array, lax
 
 from sva_jax.core.pixels import from_unit_range, with_frames
 from sva_jax.core.problem import Pass, Problem, Region
-from sva_jax.core.result import Result, Selection, Status
+from sva_jax.core.result import Result, Route, Selection, Status
 from sva_jax.core.shapes import Frames, Logits, Pixels
 from sva_jax.core.usage import Usage
 from sva_jax.core.verdict import Verdict, decide
+from sva_jax.engine.audit import Doubt
 from sva_jax.engine.binding import Bound
-from sva_jax.engine.checks import Batch, are_probabilities
+from sva_jax.engine.checks import Batch
 from sva_jax.methods.searches import Choice, frame_mask
 
 
@@ -34,6 +34,8 @@ class Case:
     model: Bound
     inputs: Batch
     is_valid: Array
+    route: Route
+    doubt: Doubt | None  # None if the model's gradient goes unchecked
     key: Array  # the method's
     clean_key: Array
     verdict_key: Array
@@ -45,10 +47,13 @@ class Case:
         shared = self.model.take_clean_pass(forward, problem.goal, problem.clip)
         return replace(problem, shared=shared)
 
-    def clean_logits(self) -> Callable[[Pass], Logits]:
+    def clean_logits(self, problem: Problem) -> Callable[[Pass], Logits]:
         """The judge's logits of the input, given the clean pass. Call it outside loops."""
         model = self.model
-        judge = partial(model.judge, self.inputs.clips, self.verdict_key)
+
+        def judge() -> Logits:
+            return model.judge(self.inputs.clips, problem.goal, self.verdict_key).logits
+
         if not model.clean_pass_can_judge:
             logits = judge()
             return lambda shared: logits
@@ -63,31 +68,38 @@ class Case:
         self, problem: Problem, clean_logits: Logits, choice: Choice, pixels: Pixels
     ) -> Judged:
         """Makes the answer keep to its bounds, and shows it to the judge as it will be returned."""
-        is_valid = self.is_valid & ~are_probabilities(clean_logits)
         pixels = Region(problem, choice.frames).finish(pixels)
         pixels = from_unit_range(pixels, self.inputs.clips.dtype)
-        frames = jnp.where(is_valid, choice.frames, -1)
-        logits = self.model.judge(self._edited(problem, frames, pixels), self.verdict_key)
-        goal, status = problem.goal, jnp.where(is_valid, Status.OK, Status.INVALID_INPUT)
-        return Judged(choice, pixels, decide(clean_logits, logits, goal.label, goal.target, status))
+        goal = problem.goal
+        clip = self._edited(problem, jnp.where(self.is_valid, choice.frames, -1), pixels)
+        logits, is_sure = self.model.judge(clip, goal, self.verdict_key)
+        if problem.is_random:  # its label may come from one draw, and that is no attack's doing
+            is_sure &= (clip != self.inputs.clips).any() | (goal.margin(logits) < 0)
+        status = jnp.where(is_sure, Status.OK, Status.UNDECIDED)
+        status = jnp.where(self.is_valid, status, Status.INVALID_INPUT)
+        verdict = decide(clean_logits, logits, goal.label, goal.target, status, goal.top_k)
+        return Judged(choice, pixels, verdict)
 
     def result(self, problem: Problem, judged: Judged) -> Result:
-        selection = self.selection(problem, judged.choice, judged.verdict.status)
-        adversarial = self._edited(problem, selection.frames, judged.pixels)
-        return Result(**judged.verdict._asdict() | vars(selection), adversarial=adversarial)
+        choice, pixels, verdict = judged
+        selection = self.selection(problem, choice, verdict.status)
+        adversarial = self._edited(problem, selection.frames, pixels)
+        result = Result(**verdict._asdict() | vars(selection), adversarial=adversarial)
+        if self.doubt is None:
+            return result
+        return self.doubt.cast_on(result, problem, (choice.usage + problem.shared.usage).total())
 
     def selection(
         self, problem: Problem, choice: Choice, status: Array | int = Status.OK
     ) -> Selection:
         """The choice and its cost. `status` is what the judge found, if it was asked."""
         usage = (choice.usage + problem.shared.usage).total()
-        found = jnp.select(
-            [~self.is_valid, usage.non_finite > 0, self._is_blind(problem, choice, usage)],
+        is_valid, is_broken = self.is_valid, (usage.non_finite > 0) | (status == Status.NON_FINITE)
+        status = jnp.select(
+            [~is_valid, is_broken, self._is_blind(problem, choice, usage)],
             [Status.INVALID_INPUT, Status.NON_FINITE, Status.ZERO_GRADIENT],
-            Status.OK,
-        )
-        status = jnp.maximum(status, found).astype(jnp.int32)
-        is_valid = status != Status.INVALID_INPUT
+            status,
+        ).astype(jnp.int32)
         frames = jnp.where(is_valid, choice.frames, -1).astype(jnp.int32)
         scores = jnp.zeros(problem.length) if choice.scores is None else choice.scores
         return Selection(
@@ -95,8 +107,10 @@ class Case:
             mask=frame_mask(frames, problem.length),
             scores=jnp.where(is_valid, scores, 0).astype(problem.clip.dtype),
             status=status,
+            route=jnp.int32(self.route),
             forward_passes=usage.forward,
             gradient_passes=usage.gradient,
+            queries=usage.queries,
         )
 
     def _edited(self, problem: Problem, frames: Frames, pixels: Array) -> Array:
@@ -105,7 +119,8 @@ class Case:
 
     def _is_blind(self, problem: Problem, choice: Choice, usage: Usage) -> Array:
         """Whether the whole clip has no gradient. A few frames without one are normal."""
-        saw_nothing, needs = (usage.gradient > 0) & (usage.responsive == 0), self.model.needs
+        saw_nothing = (usage.gradient + usage.queries > 0) & (usage.responsive == 0)
+        needs = self.model.needs
         if needs is None or needs.clean.gradient or not needs.gradient or choice.scores is not None:
             return saw_nothing
         if problem.model.editor(len(choice.frames)) is None:  # so its passes saw every frame

@@ -13,13 +13,10 @@ from jax.typing import ArrayLike
 
 from sva_jax.core.pixels import as_clips, from_tensor, whole_levels
 from sva_jax.engine.classifier import Classifier
-from sva_jax.engine.sharding import spread_of
 
 Rules = Iterator[tuple[Any, Callable[[], str]]]  # verdicts, each with the message for failing it
 
 _ROUNDING_NOISE = 1e-6
-
-_gives_logits: set[Callable[..., Array]] = set()
 
 
 class Batch(NamedTuple):
@@ -29,7 +26,9 @@ class Batch(NamedTuple):
     labels: Array
     targets: Array | None
     keys: Array
-    masks: Array | None = None
+    eps: Array
+    masks: Array | None = None  # of frames
+    pixel_masks: Array | None = None  # (B, T, H or 1, W or 1, 1)
 
 
 def check_inputs(
@@ -39,13 +38,13 @@ def check_inputs(
     targets: ArrayLike | None,
     key: Array | None,
     eps: ArrayLike,
+    pixel_mask: ArrayLike | None,
+    top_k: int,
     masks: ArrayLike | None = None,
 ) -> Batch:
     """Raises on any fault that can be seen before running, and gives each clip a key."""
     check_model(model)
     clips = as_clips(clips)
-    if np.shape(eps) != () or isinstance(eps, str):
-        raise ValueError(f"eps must be one number, such as 2 / 255, but is {eps!r}.")
     if key is None and model.random:
         raise ValueError("This model is random, so it needs a key.")
     batch = Batch(
@@ -53,14 +52,18 @@ def check_inputs(
         _one_class_a_clip("labels", labels, len(clips)),
         None if targets is None else _one_class_a_clip("targets", targets, len(clips)),
         _one_key_a_clip(jax.random.key(0) if key is None else key, len(clips)),
+        _one_eps_a_clip(eps, len(clips)),
         None if masks is None else _one_flag_a_frame(masks, clips.shape[:2]),
+        None if pixel_mask is None else _one_flag_a_pixel(pixel_mask, clips.shape[:4]),
     )
     one_clip = jax.ShapeDtypeStruct((1, *clips.shape[1:]), clips.dtype)
     classes = jax.eval_shape(Classifier.__call__, model, one_clip, jax.random.key(0)).shape[1]
     if classes < 2:
         raise ValueError("The model gives one logit. For two classes, return [0, that logit].")
-    _enforce(_rules(batch, eps, classes))
-    _refuse_softmax(model, batch)
+    check_count("top_k", top_k, 1)
+    if top_k >= classes:
+        raise ValueError(f"top_k must be under the model's {classes} classes, but is {top_k}.")
+    _enforce(_rules(batch, classes))
     return batch
 
 
@@ -84,15 +87,11 @@ def check_count(name: str, value: Any, low: int, high: float = np.inf) -> None:
 
 
 def check_eps(eps: float, dtype: Any) -> None:
-    _enforce(_eps_rules(eps, dtype))
+    _enforce(_eps_rules(np.asarray(eps), dtype))
 
 
-def is_valid(one_clip: Batch, eps: Array, classes: int) -> Array:
-    return reduce(jnp.logical_and, (is_fine for is_fine, _ in _rules(one_clip, eps, classes)))
-
-
-def are_probabilities(outputs: Array) -> Array:
-    return (outputs >= 0).all() & (abs(outputs.sum(axis=-1) - 1) < 1e-5).all()
+def is_valid(one_clip: Batch, classes: int) -> Array:
+    return reduce(jnp.logical_and, (is_fine for is_fine, _ in _rules(one_clip, classes)))
 
 
 def _enforce(rules: Rules) -> None:
@@ -104,19 +103,22 @@ def _enforce(rules: Rules) -> None:
 
 
 def _eps_rules(eps: Any, dtype: Any) -> Rules:
-    yield (
+    def rule(is_fine: Any, message: str) -> tuple[Any, Callable[[], str]]:
+        return is_fine.all(), lambda: message.format(eps.ravel()[is_fine.argmin()])
+
+    yield rule(
         (eps >= 0) & (eps <= 1),
-        lambda: f"eps is a share of the pixel range, from 0 to 1 (such as 2/255), but is {eps:g}.",
+        "eps is a share of the pixel range, from 0 to 1 (such as 2/255), but is {:g}.",
     )
     if dtype == np.uint8:
-        yield (
+        yield rule(
             (eps == 0) | (whole_levels(eps) >= 1),
-            lambda: f"eps = {eps:g} is under one level (1/255), so it cannot change an 8-bit clip.",
+            "eps = {:g} is under one level (1/255), so it cannot change an 8-bit clip.",
         )
 
 
-def _rules(batch: Batch, eps: Any, classes: int) -> Rules:
-    yield from _eps_rules(eps, batch.clips.dtype)
+def _rules(batch: Batch, classes: int) -> Rules:
+    yield from _eps_rules(batch.eps, batch.clips.dtype)
     if batch.clips.dtype != np.uint8:
         low, high = batch.clips.min(), batch.clips.max()
         yield (
@@ -172,16 +174,25 @@ def _one_flag_a_frame(masks: Any, shape: tuple[int, ...]) -> Array:
     return masks
 
 
-def _refuse_softmax(model: Classifier, batch: Batch) -> None:
-    """Costs one forward pass, the first time that a model is seen."""
-    if model.apply_fn in _gives_logits or model.traits.gives_logits:
-        return
-    outputs = model(batch.clips if spread_of(batch.clips) else batch.clips[:1], jax.random.key(0))
-    if isinstance(outputs, jax.core.Tracer):
-        return
-    if are_probabilities(outputs):
+def _one_eps_a_clip(eps: Any, batch: int) -> Array:
+    if isinstance(eps, str) or np.shape(eps) not in [(), (batch,)]:
+        given = repr(eps) if isinstance(eps, str) else f"of shape {np.shape(eps)}"
         raise ValueError(
-            "The model returns probabilities, which saturate and blunt the attack. Return the "
-            "logits from before its softmax."
+            f"eps must be one number, such as 2 / 255, or one for each of {batch} clips, but is "
+            f"{given}."
         )
-    _gives_logits.add(model.apply_fn)
+    with jax.ensure_compile_time_eval():
+        return jnp.broadcast_to(jnp.asarray(from_tensor(eps), float), (batch,))
+
+
+def _one_flag_a_pixel(mask: Any, shape: tuple[int, ...]) -> Array:
+    mask = jnp.asarray(from_tensor(mask))
+    fits = mask.ndim in (2, 4) and all(
+        size in (1, full) for size, full in zip(mask.shape[::-1], shape[::-1], strict=False)
+    )
+    if not fits or mask.dtype != bool:
+        raise ValueError(
+            f"pixel_mask must be boolean of shape (H, W) or (B, T, H, W) = {shape}, where any size "
+            f"may be 1, but is {mask.dtype} of shape {mask.shape}."
+        )
+    return jnp.broadcast_to(mask, (*shape[:2], *mask.shape[-2:]))[..., None]

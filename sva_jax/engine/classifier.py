@@ -6,16 +6,19 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, PRNGKeyArray
 
 from sva_jax import rewrite
 from sva_jax.core.classes import as_class_names
+from sva_jax.core.goal import Goal
 from sva_jax.core.pixels import as_clips, at_least_float32, to_unit_range
 from sva_jax.core.shapes import Clip, Logits
 from sva_jax.core.spec import ClipSpec
 from sva_jax.engine.chunks import choose_chunks, map_in_chunks
+from sva_jax.engine.draws import mean_of, vote
 from sva_jax.engine.sharding import Spread, on_each_device, spread_of
 
 ApplyFn = Callable[..., Array]
@@ -37,7 +40,10 @@ class Traits(NamedTuple):
 
     twin: ApplyFn | None = None  # what attacks climb in its place, such as a bfloat16 copy
     plain: bool = False  # whether to run it as written, without the passes
-    gives_logits: bool = False  # whether there is no need to run it to rule out a softmax
+    is_vetted: bool = False  # whether it is known to hide no gradient, and so goes unchecked
+    is_bridged: bool = False  # whether a defence in it has been given a gradient not its own
+    smooth: ApplyFn | None = None  # what the gradient check sees in its place
+    samples: int = 4  # how many draws of a random model each step of an attack averages
     keeps_clips_apart: bool = False  # whether a batch may be judged in chunks
     host: Host | None = None
 
@@ -52,7 +58,8 @@ class Traits(NamedTuple):
 
     def behind(self, put_behind: Callable[[ApplyFn], ApplyFn]) -> "Traits":
         """The traits of `put_behind(apply_fn)`, which has a function of the clips before it."""
-        return self._replace(twin=self.twin and put_behind(self.twin))
+        twin, smooth = (stand_in and put_behind(stand_in) for stand_in in (self.twin, self.smooth))
+        return self._replace(twin=twin, smooth=smooth)
 
 
 _STATIC = {"static": True}
@@ -65,8 +72,7 @@ class Classifier:
 
     Attributes:
         apply_fn: `apply_fn(params, clips)` maps float clips (B, T, H, W, C) in [0, 1] to logits
-            (B, K). Normalisation belongs inside it, and softmax does not. It need not have a
-            gradient.
+            (B, K). Normalisation belongs inside it. It need not have a gradient.
         params: The weights: any pytree of arrays.
         spec: How videos become this model's clips.
         class_names: One for each logit.
@@ -85,11 +91,31 @@ class Classifier:
             object.__setattr__(self, "class_names", as_class_names(self.class_names))
 
     def __call__(self, clips: ArrayLike, key: PRNGKeyArray | None = None) -> Float[Array, "B K"]:
-        """The judge: the logits of uint8 or float clips, at full precision on every device."""
+        """The logits of uint8 or float clips, at full precision. A random model draws once."""
         if self.random and key is None:
             raise ValueError("This model is random, so it needs a key.")
         clips, key = as_clips(clips), key if self.random else None
         return self.traits.run(partial(_judge, self, clips, key, spread_of(clips)))
+
+    def judge(
+        self,
+        clips: ArrayLike,
+        key: PRNGKeyArray | None = None,
+        labels: ArrayLike | None = None,
+        targets: ArrayLike | None = None,
+        top_k: int = 1,
+    ) -> Float[Array, "B K"]:
+        """The logits that verdicts rest on. They are `self(clips)`, unless the model is random.
+
+        Then they are the mean of many draws or, given labels, the median draw of a vote on whether
+        each clip is fooled.
+        """
+        if not self.random or key is None:
+            return self(clips, key)
+        classes = (None if x is None else jnp.asarray(x) for x in (labels, targets))
+        return self.traits.run(
+            partial(_judge_by_draws, self, as_clips(clips), key, *classes, top_k)
+        )
 
     @property
     def traits(self) -> Traits:
@@ -131,3 +157,25 @@ def _judge(model: Classifier, clips: Array, key: Array | None, spread: Spread | 
         return map_in_chunks(lambda clip: on_batch(clip[None])[0], clips, at_once)
 
     return on_each_device(logits, spread, (model, key), clips)
+
+
+@partial(jax.jit, static_argnames="top_k")
+def _judge_by_draws(
+    model: Classifier,
+    clips: Array,
+    key: Array,
+    labels: Array | None,
+    targets: Array | None,
+    top_k: int,
+) -> Array:
+    def logits(inputs: tuple[Array, Any, Any]) -> Logits:
+        clip, label, target = inputs
+
+        def draw(key: PRNGKeyArray) -> Logits:
+            return model(clip[None], key)[0]
+
+        if label is None:
+            return mean_of(draw, key)
+        return vote(draw, Goal(label, target, top_k=top_k), key).logits
+
+    return map_in_chunks(logits, (clips, labels, targets), choose_chunks(clips.shape, None).clips)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -13,59 +14,82 @@ from sva_jax.core.goal import Goal
 from sva_jax.core.losses import Loss
 from sva_jax.core.pixels import LEVELS, to_unit_range, whole_levels
 from sva_jax.core.problem import Problem
+from sva_jax.core.result import Route
 from sva_jax.engine import stepping
+from sva_jax.engine.audit import Doubt
 from sva_jax.engine.binding import Bound, bind, unread_pass
 from sva_jax.engine.case import Case
 from sva_jax.engine.checks import Batch, is_valid
 from sva_jax.engine.chunks import choose_chunks, map_in_chunks, trials_at_once
 from sva_jax.engine.classifier import Classifier
 from sva_jax.engine.sharding import Spread, on_each_device
+from sva_jax.engine.views import AS_WRITTEN, View
 
 
-@partial(jax.jit, static_argnames=["stage", "part", "count", "loss", "chunk_size", "spread"])
-def run(
-    stage: Callable[[Case, Problem, Any, int], Any],
-    part: Any,
-    model: Classifier,
-    batch: Batch,
-    eps: Array,
-    *,
-    count: int,
-    loss: Loss,
-    chunk_size: int | None,
-    spread: Spread | None,
-) -> Any:
-    """`stage(case, problem, part, count)` for each clip."""
+class Job(NamedTuple):
+    """All that is static in a call: `stage(case, problem, part, num_frames)` for each clip."""
 
-    def on_one_device(shared: tuple[Classifier, Array], batch: Batch) -> Any:
-        model, eps = shared
-        chunks = choose_chunks(batch.clips.shape, chunk_size)
-        is_8_bit = batch.clips.dtype == np.uint8
-        radius = whole_levels(eps) / LEVELS if is_8_bit else eps
+    stage: Callable[[Case, Problem, Any, int], Any]
+    part: Any
+    num_frames: int
+    loss: Loss
+    top_k: int
+    chunk_size: int | None
+    spread: Spread | None
+    view: View = AS_WRITTEN
+    doubt: Doubt | None = None
 
-        def one_clip(bound: Bound, inputs: Batch, trials: int) -> Any:
-            valid = is_valid(inputs, eps, classes=len(bound.logits_like))
-            case = Case(bound, inputs, valid, *jax.random.split(inputs.keys, 3))
-            clip = to_unit_range(inputs.clips)
-            problem = Problem(
-                clip,
-                Goal(inputs.labels, inputs.targets, loss),
-                radius.astype(clip.dtype),
-                is_8_bit,
-                model.random,
-                bound.climbed,
-                shared=unread_pass(clip, bound.logits_like),
-                map_trials=partial(map_in_chunks, chunk_size=trials),
-                run_steps=partial(stepping.run_as_part, case),
-            )
-            return stage(case, problem, part, count)
+    def goal(self, one_clip: Batch, is_plain: bool = False) -> Goal:
+        is_unread = is_plain or self.view != AS_WRITTEN  # otherwise, a softmax would have shown
+        return Goal(one_clip.labels, one_clip.targets, self.loss, None, self.top_k, is_unread)
 
-        first = jax.tree.map(itemgetter(0), batch)
-        # With all trials at once, because a rehearsal cannot tell what a loop over chunks ignores.
-        rehearsed = partial(one_clip, inputs=first, trials=len(first.clips))
-        bound = bind(model, first.clips, first.keys, rehearsed)
-        share = getattr(bound.climbed.editor(1), "share", 1)
-        trials = chunks.trials if chunk_size else trials_at_once(chunks, share)
-        return map_in_chunks(partial(one_clip, bound, trials=trials), batch, chunks.clips)
 
-    return on_each_device(on_one_device, spread, (model, eps), batch)
+def run(job: Job, model: Classifier, batch: Batch, wanted: Array | None = None) -> Any:
+    """With `wanted`, only those clips' answers mean anything, and most others are skipped."""
+    return model.traits.run(partial(_on_all_devices, job, model, batch, wanted))
+
+
+@partial(jax.jit, static_argnames="job")
+def _on_all_devices(job: Job, model: Classifier, batch: Batch, wanted: Array | None) -> Any:
+    return on_each_device(partial(_on_one_device, job), job.spread, model, (batch, wanted))
+
+
+def _on_one_device(job: Job, model: Classifier, inputs: tuple[Batch, Array | None]) -> Any:
+    batch, wanted = inputs
+    chunks = choose_chunks(batch.clips.shape, job.chunk_size)
+    is_8_bit = batch.clips.dtype == np.uint8
+    route = Route.TWIN if job.view == AS_WRITTEN and model.traits.is_bridged else job.view.route
+
+    def one_clip(bound: Bound, inputs: Batch, trials: int) -> Any:
+        valid = is_valid(inputs, classes=len(bound.logits_like))
+        case = Case(bound, inputs, valid, route, job.doubt, *jax.random.split(inputs.keys, 3))
+        clip = to_unit_range(inputs.clips)
+        radius = whole_levels(inputs.eps) / LEVELS if is_8_bit else inputs.eps
+        problem = Problem(
+            clip,
+            job.goal(inputs, model.traits.plain),
+            radius.astype(clip.dtype),
+            inputs.pixel_masks,
+            is_8_bit,
+            model.random,
+            bound.climbed,
+            shared=unread_pass(clip, bound.logits_like),
+            map_trials=partial(map_in_chunks, chunk_size=trials),
+            run_steps=partial(stepping.run_as_part, case),
+        )
+        return job.stage(case, problem, job.part, job.num_frames)
+
+    first = jax.tree.map(itemgetter(0), batch)
+    # With all trials at once, because a rehearsal cannot tell what a loop over chunks ignores.
+    rehearsed = partial(one_clip, inputs=first, trials=len(first.clips))
+    bound = bind(model, job.view, first.clips, first.keys, rehearsed)
+    share = getattr(bound.climbed.editor(1), "share", 1)
+    trials = chunks.trials if job.chunk_size else trials_at_once(chunks, share)
+    on_clips = partial(map_in_chunks, partial(one_clip, bound, trials=trials))
+    if wanted is None:
+        return on_clips(batch, chunks.clips)
+
+    # A clip that shares a chunk with wanted ones has no room to move, so it holds up none of them.
+    batch, wanted_first = batch._replace(eps=jnp.where(wanted, batch.eps, 0)), jnp.argsort(~wanted)
+    answers = on_clips(jax.tree.map(itemgetter(wanted_first), batch), chunks.clips, wanted.sum())
+    return jax.tree.map(itemgetter(jnp.argsort(wanted_first)), answers)

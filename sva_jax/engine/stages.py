@@ -7,6 +7,7 @@ from sva_jax.core.problem import Problem
 from sva_jax.core.result import Result, Selection
 from sva_jax.core.shapes import Pixels
 from sva_jax.engine import stepping
+from sva_jax.engine.audit import Audit, audit
 from sva_jax.engine.case import Case
 from sva_jax.engine.families import choose_for_all
 from sva_jax.methods.attacks import Attack
@@ -24,9 +25,6 @@ def score(case: Case, problem: Problem, parts: tuple[Score, Attack], count: int)
 def search(case: Case, problem: Problem, method: Strategy, count: int) -> Selection:
     if count == 0:
         return case.selection(problem, _no_frames())
-    if isinstance(method, Stepper):
-        problem, judged = stepping.run(case, problem, method, count)
-        return case.selection(problem, judged.choice, judged.verdict.status)
     problem = case.with_clean_pass(problem)
     return case.selection(problem, method.choose(problem, count, case.key))
 
@@ -63,12 +61,17 @@ def sweep(
         return case.result(problem, case.judge(problem, clean_logits, *answer))
 
     answers = lax.map(attack_one, choices)
-    clean_logits = case.clean_logits()(problem.shared)
+    clean_logits = case.clean_logits(problem)(problem.shared)
     return lax.map(result, answers)
 
 
+def check_gradient(case: Case, problem: Problem, _: None, count: int) -> Audit:
+    assert case.inputs.masks is not None
+    return audit(case.with_clean_pass(problem), case.inputs.masks, case.clean_key)
+
+
 def _result(case: Case, problem: Problem, choice: Choice, pixels: Pixels) -> Result:
-    clean_logits = case.clean_logits()(problem.shared)
+    clean_logits = case.clean_logits(problem)(problem.shared)
     return case.result(problem, case.judge(problem, clean_logits, choice, pixels))
 
 

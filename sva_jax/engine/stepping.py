@@ -72,7 +72,7 @@ class _Loop:
 
     def judged(self, lane: _Lane, step: _Step) -> tuple[Problem, Judged]:
         """Steps and judges in turn, for as long as the method goes on after a verdict."""
-        method, clean_logits = self.method, self.case.clean_logits()
+        method, clean_logits = self.method, self.case.clean_logits(self.problem)
         if jax.eval_shape(self._widened, lane).state is not None:
             lane = self._widened(lax.while_loop(self._is_busy, step, lane))
             step = self._step_for(lane)
@@ -132,10 +132,13 @@ class _Loop:
 
         def step(lane: _Lane) -> _Lane:
             frames, pixels, rival = self._ask(lane)
-            region, key = region_of(frames).against(rival), self._pass_key(lane)
+            region = region_of(frames).against(rival)
             if self.method.needs_gradient:
-                return self._stepped(lane, region.differentiate(pixels, key))
-            logits, usage = region.logits(pixels, key)
+                return self._stepped(lane, region.differentiate(pixels, self._pass_key(lane)))
+            # Queries compare losses, so a random model gives them all the same draws.
+            logits, usage = region.logits(pixels, self.case.clean_key)
+            has_moved = (logits != self.problem.shared.logits).any()
+            usage = (usage + Usage(queries=1, responsive=jnp.int32(has_moved))).total()
             return self._stepped(lane, Pass(None, region.problem.goal.loss(logits), logits, usage))  # type: ignore[arg-type]
 
         return step

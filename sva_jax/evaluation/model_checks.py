@@ -17,7 +17,7 @@ def check_model(title: str, model: Classifier, clip: np.ndarray) -> None:
     key = jax.random.key(0)
     if not np.isfinite(classify(model, clip, key)).all():
         return  # nothing can be told from it, and its records will be flagged
-    is_ours = model.traits.gives_logits
+    is_ours = model.traits.is_vetted
     try:
         if not is_ours:
             _check_logits(model, clip, key)

@@ -9,6 +9,7 @@ from jax import Array
 
 from sva_jax.core.problem import Pass, Problem, Region
 from sva_jax.core.shapes import Frames, Pixels
+from sva_jax.core.verdict import Verdict
 
 # Gives steps in units of eps. Any gain at all counts as a rise.
 _RULE = optax.chain(
@@ -33,6 +34,11 @@ class Standing(NamedTuple):
         """A margin past the bar beats one short of it. Otherwise the higher loss wins."""
         is_past = self.margin > bar
         return jnp.where(is_past == (other.margin > bar), self.loss > other.loss, is_past)
+
+    def flattery(self, problem: Problem, verdict: Verdict) -> Array:
+        """By how much this margin exceeds the judge's for the same pixels."""
+        margin = problem.goal.margin(verdict.logits).astype(self.margin.dtype)
+        return self.margin - jnp.where(verdict.success, margin, jnp.minimum(margin, 0))
 
 
 class Iterate(NamedTuple):

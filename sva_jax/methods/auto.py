@@ -1,7 +1,6 @@
 """The default method: ascend on MoG's frames and, if that fails, try other classes and frames."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -17,6 +16,7 @@ from sva_jax.core.verdict import Verdict
 from sva_jax.methods.ascent import Ascent, Iterate, Standing
 from sva_jax.methods.scores import gradient_magnitudes
 from sva_jax.methods.searches import Choice
+from sva_jax.methods.square import Square
 from sva_jax.methods.stepper import Query, Stepper
 
 # With the default effort: how many spare frames and runner-up classes get a trial.
@@ -63,26 +63,32 @@ class Auto(Stepper[AutoState]):
 
     Attributes:
         effort: The most gradient passes to spend on a clip.
-        margin: Stop once the judge is fooled by this many logits. That is right only for top-1
-            accuracy: with None, and on a random model, the whole effort is spent.
+        margin: Stop once the judge is fooled by this many logits. With None, and on a random
+            model, the whole effort is spent.
+        queries: The most that `Square` may spend on a clip whose gradient is missing or hidden.
     """
 
     effort: int = _DEFAULT_EFFORT
     margin: float | None = 0.25
+    queries: int = Square.queries
 
     def __post_init__(self) -> None:
         if not isinstance(self.effort, int) or not 2 <= self.effort < 2**31:
             raise ValueError(f"Auto's effort is a whole number of passes, at least 2: {self}.")
-        if self.margin is not None and not (isinstance(self.margin, Real) and self.margin > 0):
-            raise ValueError(f"Auto's margin is a positive gap in logits, or None: {self}.")
+        self.by_queries()  # which checks the other fields
 
     def without_early_stop(self) -> "Auto":
         return replace(self, margin=None)
 
-    def init(self, problem: Problem, count: int, key: PRNGKeyArray) -> AutoState:
-        return self.start(problem, count, width=count)
+    def by_queries(self) -> Square:
+        return Square(self.queries, self.margin)
 
-    def start(self, problem: Problem, count: Array | int, width: int) -> AutoState:
+    def init(self, problem: Problem, count: int, key: PRNGKeyArray) -> AutoState:
+        return self.start(problem, count, count, key)
+
+    def start(
+        self, problem: Problem, count: Array | int, width: int, key: PRNGKeyArray
+    ) -> AutoState:
         """On MoG's best `count` frames, which may be traced, padded to `width`."""
         ranked_frames = jnp.argsort(-gradient_magnitudes(problem))
         rivals = problem.goal.rivals(problem.clean_pass().logits)[:_RIVALS]
@@ -132,9 +138,7 @@ class Auto(Stepper[AutoState]):
         self, problem: Problem, state: AutoState, verdict: Verdict
     ) -> tuple[AutoState, Array]:
         """Moves the bar by as much as our passes flattered the answer."""
-        margin = problem.goal.margin(verdict.logits).astype(state.bar.dtype)
-        margin = jnp.where(verdict.success, margin, jnp.minimum(margin, 0))
-        state = state._replace(bar=state.best.standing.margin - margin)
+        state = state._replace(bar=state.best.standing.flattery(problem, verdict))
         return state, ~self.done(problem, state)
 
     def _is_enough(self, problem: Problem, margin: Array) -> Array:

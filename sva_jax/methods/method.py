@@ -28,6 +28,10 @@ class Strategy(Part):
         """The same without any early stop, for measures that a barely fooled clip understates."""
         return self
 
+    def by_queries(self) -> "Strategy | None":
+        """What does the same job without a gradient. A method that has one escalates."""
+        return None
+
 
 @dataclass(frozen=True)
 class Method(Strategy):

@@ -1,4 +1,4 @@
-"""The names of the methods: `auto`, `l21` and `search+attack`, in any letter case."""
+"""The names of the methods: `auto`, `square`, `l21` and `search+attack`, in any letter case."""
 
 from typing import TypeVar
 
@@ -9,6 +9,7 @@ from sva_jax.methods.l21 import L21
 from sva_jax.methods.method import Method, Strategy
 from sva_jax.methods.scores import FRI, MoG
 from sva_jax.methods.searches import Dense, Greedy, Random, Search, Section, TopN, Uniform
+from sva_jax.methods.square import Square
 
 PartT = TypeVar("PartT")
 
@@ -26,6 +27,7 @@ SEARCHES: dict[str, Search] = {
 ATTACKS: dict[str, Attack] = {"fgsm": FGSM(), "pgd": PGD(), "apgd": APGD()}
 METHODS: dict[str, Strategy] = {
     "auto": Auto(),
+    "square": Square(),
     "l21": L21(),
     **{
         f"{search_name}+{attack_name}": Method(search, attack)
@@ -43,8 +45,8 @@ def as_method(method: str | Strategy) -> Strategy:
     if (name := _tidy(method)) in METHODS:
         return METHODS[name]
     raise ValueError(
-        f"Unknown method {method!r}. A name is auto, l21, or SEARCH+ATTACK with a search from "
-        f"{', '.join(SEARCHES)} and an attack from {', '.join(ATTACKS)}."
+        f"Unknown method {method!r}. A name is auto, square, l21, or SEARCH+ATTACK with a search "
+        f"from {', '.join(SEARCHES)} and an attack from {', '.join(ATTACKS)}."
     )
 
 

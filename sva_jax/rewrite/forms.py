@@ -15,6 +15,7 @@ from sva_jax.rewrite.cpu import grouped, pooling
 from sva_jax.rewrite.cpu.convolution import convolve, convolve_transposed
 from sva_jax.rewrite.cpu.relu import relu
 from sva_jax.rewrite.cpu.window import Window
+from sva_jax.rewrite.nesting import NESTING, with_bodies
 from sva_jax.rewrite.program import (
     Equation,
     Outputs,
@@ -24,7 +25,6 @@ from sva_jax.rewrite.program import (
     body,
     is_ordinary,
     nested,
-    scan_like,
     scan_operands,
     trace,
 )
@@ -74,7 +74,7 @@ class FastForms:
         elif name in _CALLS and not _names_inside(equation).isdisjoint(_OPERATIONS):
             outputs = _CALLS[name](equation, *inputs)
         elif name == "scan" and _is_worth_unrolling(equation):
-            outputs = _scan(equation, *inputs, unroll=True)
+            outputs = with_bodies(_run, equation, *inputs, unroll=True)
         return bind(equation, *inputs) if outputs is None else outputs
 
 
@@ -143,8 +143,8 @@ def _windows(sizes: Sequence[int], strides: Sequence[int], padding: Any) -> tupl
     )
 
 
-def _as_function(program: Program) -> Callable[..., list[Array]]:
-    return lambda *inputs: program.run(inputs, FastForms())
+def _run(program: Program, inputs: Sequence[Array]) -> list[Array]:
+    return program.run(inputs, FastForms())
 
 
 def _names_inside(equation: Equation) -> set[str]:
@@ -163,30 +163,13 @@ def _is_worth_unrolling(equation: Equation) -> bool:
     )
 
 
-def _scan(equation: Equation, *inputs: Array, **changes: Any) -> Outputs:
-    run_body = partial(body(equation).run, rule=FastForms())
-    return scan_like(equation, run_body, *scan_operands(equation, inputs), **changes)
-
-
-def _cond(equation: Equation, index: Array, *inputs: Array) -> Outputs:
-    if equation.params.get("branches_platforms"):
-        return None
-    branches = [_as_function(Program.of(branch)) for branch in equation.params["branches"]]
-    return lax.switch(index, branches, *inputs)
-
-
-def _remat(equation: Equation, *inputs: Array) -> Outputs:
-    if equation.params["differentiated"]:
-        return None
-    options = {name: equation.params[name] for name in ("prevent_cse", "policy")}
-    return jax.checkpoint(_as_function(body(equation)), **options)(*inputs)
-
-
 def _custom_call(equation: Equation, *inputs: Array) -> Outputs:
     def derivative_for(moving: Sequence[int]) -> derivatives.Derivative:
         return fast(derivatives.derivative(equation, moving))
 
-    return derivatives.joined(equation, _as_function(body(equation)), derivative_for)(*inputs)
+    return derivatives.joined(equation, lambda *xs: _run(body(equation), xs), derivative_for)(
+        *inputs
+    )
 
 
 _OPERATIONS: dict[str, Callable[..., Outputs]] = {
@@ -195,8 +178,6 @@ _OPERATIONS: dict[str, Callable[..., Outputs]] = {
     "reduce_window_sum": partial(_pool, pooling.sum_pool),
 }
 _CALLS: dict[str, Callable[..., Outputs]] = {
-    "scan": _scan,
-    "cond": _cond,
-    "remat2": _remat,
+    **dict.fromkeys(NESTING, partial(with_bodies, _run)),
     **dict.fromkeys(derivatives.CUSTOM_CALLS, _custom_call),
 }

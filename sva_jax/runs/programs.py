@@ -41,7 +41,8 @@ def call_cached(
     static = {place: leaf for place, leaf in enumerate(leaves) if place not in arrays}
     names = [_name(value) for value in (function, model.apply_fn, *static.values())]
     is_spread = any(len(x.devices()) > 1 for x in arrays.values() if isinstance(x, jax.Array))
-    if None in names or is_spread or jax.process_count() > 1 or not _source_digest():
+    is_kept = model.traits.is_vetted and not is_spread  # otherwise it would hold every route
+    if None in names or not is_kept or jax.process_count() > 1 or not _source_digest():
         return function(model, *inputs, **options)
 
     def program(*values: jax.Array) -> Any:
@@ -62,13 +63,15 @@ def call_cached(
 def classify(model: Classifier, clip: np.ndarray, key: jax.Array | None = None) -> np.ndarray:
     """The logits of one clip."""
     key = jax.random.key(0) if key is None else key
-    return np.asarray(call_cached(Classifier.__call__, model, clip[None], key))[0]
+    return np.asarray(call_cached(Classifier.judge, model, clip[None], key))[0]
 
 
 def _name(value: Any) -> str | None:
     """The same in every process, or None for anything that our source does not wholly define."""
     if isinstance(value, Number | str | np.dtype | type(jnp.float32) | None):
         return repr(value)
+    if getattr(value, "calls_host", False):  # a callback cannot be stored
+        return None
     is_ours = getattr(value, "__module__", "").startswith("sva_jax.")
     if isinstance(value, tuple):
         parts = list(value)

@@ -2,20 +2,56 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import ClassVar
 
 import av
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import UInt8
+from jaxtyping import PRNGKeyArray, UInt8
 
+from sva_jax.core.pixels import from_unit_range, to_unit_range
+from sva_jax.core.shapes import Clip
+from sva_jax.defences.defence import Defence
 from sva_jax.video.pictures import Picture
 from sva_jax.video.sampling import Footage
 from sva_jax.video.timing import DEFAULT_FRAME_RATE
 from sva_jax.video.writing import checked_clip
 
 MOST_CRF = 51
+
+
+@dataclass(frozen=True)
+class H264(Defence):
+    """`compress` as a defence. The real encoder runs in every pass, on the host."""
+
+    crf: int = 23
+    calls_host: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        _check_crf(self.crf)
+
+    def __call__(self, clip: Clip, *key: PRNGKeyArray) -> Clip:
+        levels = from_unit_range(jnp.clip(clip, 0, 1), np.uint8)
+        like = jax.ShapeDtypeStruct(levels.shape, levels.dtype)
+        return to_unit_range(
+            jax.pure_callback(self._encoded, like, levels, vmap_method="sequential")
+        )
+
+    def smooth(self, clip: Clip) -> Clip:
+        """A blur, so that the attack spends nothing on detail that the encoder would drop."""
+        for axis in (1, 2):
+            ends = [(2, 2) if other == axis else (0, 0) for other in range(clip.ndim)]
+            padded, size = jnp.pad(clip, ends, mode="edge"), clip.shape[axis]
+            parts = (jax.lax.slice_in_dim(padded, i, i + size, axis=axis) for i in range(5))
+            clip = sum(w / 16 * part for w, part in zip((1, 4, 6, 4, 1), parts, strict=True))  # type: ignore[assignment]
+        return clip
+
+    def _encoded(self, levels: ArrayLike) -> np.ndarray:
+        return compress(np.asarray(levels), self.crf)
 
 
 def compress(
@@ -27,10 +63,14 @@ def compress(
 
 
 def compressed(footage: Footage, crf: int) -> Footage:
-    if crf not in range(MOST_CRF + 1):
-        raise ValueError(f"H.264's CRF is a whole number from 0 to {MOST_CRF}, not {crf!r}.")
+    _check_crf(crf)
     rate = footage.timing.frame_rate.limit_denominator(1001)
     return replace(footage, pictures=lambda: _round_trip(footage.pictures(), rate, int(crf)))
+
+
+def _check_crf(crf: int) -> None:
+    if crf not in range(MOST_CRF + 1):
+        raise ValueError(f"H.264's CRF is a whole number from 0 to {MOST_CRF}, not {crf!r}.")
 
 
 def _round_trip(pictures: Iterator[Picture], rate: Fraction, crf: int) -> Iterator[Picture]:

@@ -59,16 +59,16 @@ def test_a_random_defence_is_averaged_and_judged_on_keys_that_no_step_has_seen()
         return sva.GaussianNoise(0.1)(clip, key)
 
     defended = sva.defend(MODEL, noted_noise, random=True, samples=3, differentiable=True)
-    for _ in range(2):  # the first call also checks the model
-        drawn.clear()
-        sva.search_and_attack(defended, CLIPS[:1], LABELS[:1], KEY, num_frames=1, method="mog+pgd")
-        jax.effects_barrier()
+    options = {"num_frames": 2, "eps": 0.2, "method": "mog+pgd"}
+    assert sva.search_and_attack(defended, CLIPS[:1], LABELS[:1], KEY, **options).success.all()
+    jax.effects_barrier()
     verdicts, steps = ({key for kind, key in drawn if kind == wanted} for wanted in (True, False))
-    assert (len(verdicts), len(steps), verdicts & steps) == (3, 3 * 5, set())
+    assert len(verdicts) >= 13 and (len(steps), verdicts & steps) == (3 * 5, set())
 
     def spread(samples):
         model = sva.defend(MODEL, sva.GaussianNoise(0.1), samples=samples)
-        return np.std(model(CLIPS, jax.random.key(1)) - model(CLIPS, jax.random.key(2)))
+        first, second = (sva.mog_scores(model, CLIPS, LABELS, jax.random.key(n)) for n in (1, 2))
+        return np.std(first - second)
 
     assert spread(64) < spread(1) / 3
 

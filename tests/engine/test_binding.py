@@ -11,6 +11,7 @@ import pytest
 
 import sva_jax as sva
 from sva_jax import rewrite
+from sva_jax.engine.classifier import Traits
 from tests import toys
 from tests.toys import KEY
 
@@ -77,7 +78,7 @@ def test_a_model_without_a_gradient_serves_whatever_asks_only_for_logits(apply_f
     # Two for each trial, and one for each attack, the clean clip and the working clip.
     assert (result.forward_passes == 2 * (6 + 5) + 2 + 2).all()
 
-    for method in ("auto", "uniform+pgd"):
+    for method in ("l21", "uniform+pgd"):
         with pytest.raises(ValueError, match="This method needs a gradient") as raised:
             toys.attack(model, CLIPS, method)
         assert "\n" not in str(raised.value)
@@ -89,8 +90,14 @@ def test_a_users_stepper_stops_each_clip_by_itself_and_needs_no_gradient():
     assert 0 < result.success.sum() < 12 and not (
         result.gradient_passes.any() or result.status.any()
     )
-    assert (result.forward_passes[~result.success] == 30).all()
+    assert (result.forward_passes[~result.success] == 1 + 30).all()
     assert len(set(result.forward_passes[result.success].tolist())) > 1
+
+
+def _vetted(model):
+    """Otherwise a jitted call also holds the audit and the other routes."""
+    model.apply_fn.traits = Traits(is_vetted=True)
+    return model
 
 
 def _trace(model, method, count):
@@ -113,7 +120,7 @@ def test_only_the_shortcuts_that_a_method_uses_are_prepared(method, expected, mo
     asked = []
     monkeypatch.setattr(rewrite, "editable", lambda function, like, count: asked.append(count))
     monkeypatch.setattr(rewrite, "prepared", lambda function, *_: asked.append("whole") or function)
-    _trace(toys.wrapped(MODEL), method, 2)
+    _trace(_vetted(toys.wrapped(MODEL)), method, 2)
     assert asked == expected
 
 
@@ -122,7 +129,7 @@ def test_auto_holds_the_network_twice_once_to_climb_and_once_to_judge():
     def attack(model, clips):
         return sva.search_and_attack(model, clips, [0, 1, 0], KEY, num_frames=3)
 
-    program = jax.jit(attack).lower(toys.wrapped(MODEL, after=jnp.arctan), CLIPS).compile()
+    program = jax.jit(attack).lower(_vetted(toys.wrapped(MODEL, after=jnp.arctan)), CLIPS).compile()
     assert program.as_text().count(" atan2(") == 2
 
 

@@ -46,7 +46,12 @@ WITH_NAN = np.where(np.arange(3) == 1, np.nan, CLIPS).astype(np.float32)
         ({"key": jax.random.split(KEY, 2)}, "one for each of 3 clips"),
         ({"loss": lambda logits, label: logits}, "one number for one clip"),
         ({"model": MODEL.apply_fn}, "Wrap the model"),
-        ({"model": toys.wrapped(MODEL, after=jax.nn.softmax)}, "before its softmax"),
+        ({"eps": [0.1, 0.2]}, "one for each of 3 clips"),
+        ({"eps": [0.1, 2, 0.1]}, "but is 2"),
+        ({"top_k": 5}, "under the model's 5 classes"),
+        ({"top_k": 0}, "top_k must be at least 1"),
+        ({"pixel_mask": np.ones((6, 4, 4), bool)}, r"\(H, W\) or \(B, T, H, W\)"),
+        ({"pixel_mask": np.ones((4, 4))}, "must be boolean"),
         ({"model": toys.wrapped(MODEL, after=lambda x: (x, x))}, "logits of shape"),
         ({"model": toys.linear(classes=1)}, "one logit"),
     ],
@@ -114,7 +119,7 @@ def _traced(model, clips, labels, eps):
         (MODEL, WITH_NAN, [0, 1, 2], 0.1, [True] * 3),
         (MODEL, CLIPS, [0, 1, 2], -0.1, [True] * 3),
         (MODEL, toys.clips(dtype=np.uint8), [0, 1, 2], 0.001, [True] * 3),
-        (toys.wrapped(MODEL, after=jax.nn.softmax), CLIPS, [0, 1, 2], 0.1, [True] * 3),
+        (MODEL, CLIPS, [0, 1, 2], np.array([0.1, 2, 0.1]), [False, True, False]),
     ],
 )
 def test_traced_faults_return_the_input_with_a_status(model, clips, labels, eps, invalid):
@@ -126,8 +131,8 @@ def test_traced_faults_return_the_input_with_a_status(model, clips, labels, eps,
 
 
 @pytest.mark.parametrize("method", ["mog+pgd", "fri-g+pgd", "uniform+fgsm"])
-def test_rounding_inside_the_model_is_reported(method):
-    model = toys.wrapped(MODEL, before=lambda clips: jnp.round(clips * 16) / 16)
+def test_rounding_that_the_program_does_not_show_is_reported(method):
+    model = toys.opaque(toys.wrapped(MODEL, before=lambda clips: jnp.round(clips * 16) / 16))
     assert (toys.attack(model, CLIPS, method).status == sva.Status.ZERO_GRADIENT).all()
 
 
@@ -136,13 +141,14 @@ def test_one_frame_without_a_gradient_is_normal():
     assert not toys.attack(model, CLIPS, "uniform+pgd", num_frames=1).status.any()
 
 
-@pytest.mark.parametrize("method", ["mog+pgd", "fri+fgsm", "auto"])
+@pytest.mark.parametrize("method", ["mog+pgd", "fri+fgsm", sva.Auto(queries=20)], ids=str)
 def test_a_nan_in_the_gradient_does_not_spread(method):
     def root_of_zero(clips):
         return clips.at[:, :, 0, 0, 0].set(jnp.sqrt(clips[:, :, 0, 0, 0] * 0))
 
     result = toys.attack(toys.wrapped(MODEL, before=root_of_zero), CLIPS, method)
-    assert (result.status == sva.Status.NON_FINITE).all()
+    is_by_gradient = result.route == sva.Route.GRADIENT
+    assert (result.status == sva.Status.NON_FINITE)[is_by_gradient | ~result.success].all()
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
     labels = result.clean_logits.argmax(-1)
     assert (sva.log_odds(result.logits, labels) > sva.log_odds(result.clean_logits, labels)).all()

@@ -43,7 +43,7 @@ def test_auto_is_the_default_and_stops_only_past_its_margin():
     assert (margin_of(result)[stopped] >= sva.Auto().margin - 1e-5).all()
 
     in_full = toys.attack(MODEL, CLIPS, sva.Auto(margin=None), num_frames=1, eps=6 / 255)
-    assert (in_full.gradient_passes == sva.Auto().effort).all()
+    assert (in_full.gradient_passes - (in_full.forward_passes > 0) == sva.Auto().effort).all()
     assert (in_full.success >= result.success).all()
     assert (loss_of(in_full) >= loss_of(result) - 1e-5).all()
 

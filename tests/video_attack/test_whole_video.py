@@ -193,7 +193,7 @@ def test_a_config_names_a_defence_and_a_resumed_run_must_keep_it(videos, tmp_pat
     with pytest.raises(ValueError, match="Known kinds: ") as error:
         evaluate("blur")
     listed = str(error.value).partition("Known kinds: ")[2].rstrip(".").split(", ")
-    assert sorted(listed) == ["BitDepth", "GaussianNoise", "TemporalSmoothing"]
+    assert sorted(listed) == ["BitDepth", "GaussianNoise", "H264", "TemporalSmoothing"]
 
 
 @pytest.mark.slow

@@ -1,0 +1,54 @@
+"""Twins of a model, whose gradients pass through what hides the model's own.
+
+Each pass takes a function of a clip and a key, with an example of each. It gives another such
+function, or None if it finds nothing to change. docs/hidden-gradients.md explains them.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+from jax import Array
+
+from sva_jax.core.shapes import Clip, Forward
+from sva_jax.rewrite.program import Program, nested, trace
+from sva_jax.rewrite.twins.front import bridge_front
+from sva_jax.rewrite.twins.head import open_head
+from sva_jax.rewrite.twins.steps import OPAQUE, pass_through
+
+_Step = Callable[[Program], Program | None]
+
+
+def _twin(steps: tuple[_Step, ...], forward: Forward, like: Clip, key: Array) -> Forward | None:
+    twin = program = trace(forward, like, key)[0]
+    for step in steps:
+        twin = step(twin) or twin
+    return None if twin is program else lambda clip, key: twin.run([clip, key])[0]
+
+
+def seen_through(forward: Forward, like: Clip, key: Array) -> Forward | None:
+    """Passes the gradient through roundings, tables and the like, and opens a saturating head."""
+    return _twin((open_head, pass_through), forward, like, key)
+
+
+def bypassed(forward: Forward, like: Clip, key: Array) -> Forward | None:
+    """Trusts less: no gradient of any preprocessing, no custom rule, and no saturated unit."""
+    steps = partial(bridge_front, keeps_values=True), partial(pass_through, distrusts=True)
+    return _twin((open_head, *steps), forward, like, key)
+
+
+def unaware(forward: Forward, like: Clip, key: Array) -> Forward | None:
+    """Leaves the preprocessing out, values and all."""
+    bare = _twin((partial(bridge_front, keeps_values=False),), forward, like, key)
+    return bare and (seen_through(bare, like, key) or bare)
+
+
+def has_gradient(forward: Forward, like: Clip, key: Array) -> bool:
+    equations = nested(trace(forward, like, key)[0].equations)
+    if not any(equation.primitive.name in OPAQUE for equation in equations):
+        return True
+    try:
+        jax.eval_shape(jax.grad(lambda clip: forward(clip, key).sum()), like)
+    except (ValueError, NotImplementedError):
+        return False
+    return True
