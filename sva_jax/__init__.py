@@ -53,6 +53,7 @@ _NAMES_BY_MODULE = {
     "video_attack.attacked": ["AttackedVideo"],
     "evaluation.run": ["evaluate"],
     "training.run": ["finetune"],
+    "runs.records": ["read_records"],
     "reporting.report": ["write_report"],
     "video_attack.api": ["attack_video"],
     "models.adapters.pytorch": ["from_torch"],

@@ -48,6 +48,7 @@ from sva_jax.models.adapters.pytorch import from_torch as from_torch
 from sva_jax.models.loading import load_model as load_model
 from sva_jax.models.loading import save_model as save_model
 from sva_jax.reporting.report import write_report as write_report
+from sva_jax.runs.records import read_records as read_records
 from sva_jax.training.run import finetune as finetune
 from sva_jax.video.clips import read_clip as read_clip
 from sva_jax.video.compression import H264 as H264

@@ -1,4 +1,4 @@
-"""Phrases that several one-line messages share."""
+"""Small pieces of text: phrases that one-line messages share, and lists as users type them."""
 
 from collections.abc import Sequence
 
@@ -12,3 +12,14 @@ def first_few(names: Sequence[str]) -> str:
 def how_to_install(extra: str) -> str:
     command = f"pip install 'sva_jax[{extra}]' (from a clone: '.[{extra}]')"
     return f"Install the {extra} extra: {command}."
+
+
+def split_outside_brackets(text: str, separator: str) -> list[str]:
+    pieces, depth = [""], 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == separator and not depth:
+            pieces.append("")
+        else:
+            pieces[-1] += character
+    return [piece.strip() for piece in pieces]

@@ -9,9 +9,11 @@ import typer
 from sva_jax.cli import options, startup
 from sva_jax.cli.attack import attack_and_save
 from sva_jax.cli.terminal import output, printable
+from sva_jax.files import staged
 from sva_jax.video_attack.destinations import check_free
 
-_MOTION, _FRAMES, _EPS = "clockwise", 4, 8 / 255
+_MOTION, _FRAMES, _EPS = "growing", 6, 2 / 255
+_COLOUR = 0.4, 0.3, 0  # far bolder than eps, so that the change is hard to see
 
 
 def demo(
@@ -32,13 +34,17 @@ def demo(
     from sva_jax.methods.names import DEFAULT_METHOD, as_method
     from sva_jax.video.writing import write_clip
     from sva_jax.video_attack.one_video import Settings
+    from sva_jax.video_attack.preview import slides, write_gif
 
     model = startup.open_model("demo", None)
     assert model.spec is not None
-    output.print(f"The model tells {len(MOTIONS)} motions apart. This clip turns {_MOTION}.")
+    output.print(f"The model tells {len(MOTIONS)} motions apart. This clip's flower is {_MOTION}.")
     label = list(MOTIONS).index(_MOTION)
     settings = Settings("demo", None, as_method(DEFAULT_METHOD), _FRAMES, _EPS, seed, label)
     video = folder / f"{_MOTION}.mkv"
-    write_clip(video, draw_motion(_MOTION, model.spec, np.random.default_rng(seed)))
-    attack_and_save(video, model, settings, folder, overwrite=True)
-    output.print(f"Look at {printable(folder / 'summary.png')}")
+    write_clip(video, draw_motion(_MOTION, model.spec, np.random.default_rng(seed), _COLOUR))
+    done = attack_and_save(video, model, settings, folder, overwrite=True)
+    clips = done.attacked.sampled.clip, np.asarray(done.attacked.result.adversarial)
+    with staged(folder / "preview.gif") as draft:
+        write_gif(draft, slides(done.record(), *clips))
+    output.print(f"Look at {printable(folder / 'preview.mp4')} and summary.png")

@@ -7,7 +7,8 @@ import typer
 
 from sva_jax.cli import options, startup
 from sva_jax.cli.report import report
-from sva_jax.cli.terminal import activity, counting, output, printable, report_warning
+from sva_jax.cli.run_progress import run_progress
+from sva_jax.cli.terminal import activity, output, printable, report_warning
 
 
 def _several(metavar: str, help: str) -> Any:
@@ -19,7 +20,9 @@ def _of_hosts(help: str, *names: str) -> Any:
 
 
 def evaluate(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the records. A run there resumes.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="For the records. A run there resumes, or grows.")
+    ],
     config: Annotated[Path | None, typer.Argument(help="A TOML file. Options override it.")] = None,
     data: Annotated[
         Path | None,
@@ -27,8 +30,22 @@ def evaluate(
     ] = None,
     model: Annotated[list[str] | None, _several("NAME", "The default is i3d.")] = None,
     weights: options.Weights = None,
+    classes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|A,B,...|dataset",
+            help="The class names, in the logits' order. xclip takes any, such as the dataset's.",
+        ),
+    ] = None,
+    defence: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help=f"Also evaluate each model behind this. {options.DEFENCES}"
+        ),
+    ] = None,
+    spec: options.Spec = None,
     method: Annotated[list[str] | None, _several("NAME", "The default is auto.")] = None,
-    frames: Annotated[list[str] | None, _several("N", "The default is 8.")] = None,
+    frames: Annotated[list[str] | None, _several("N", "Or 'fewest'. The default is 8.")] = None,
     eps: Annotated[list[str] | None, _several("E", "The default is 2/255.")] = None,
     limit: Annotated[
         int | None, typer.Option(metavar="K", help="A seeded sample, stratified by class.")
@@ -39,10 +56,12 @@ def evaluate(
         bool, typer.Option("--save-clips", help="Keep the adversarial clips.")
     ] = False,
     top1_only: Annotated[
-        bool, typer.Option("--top1-only", help="Let auto stop once a clip is fooled.")
+        bool, typer.Option("--top1-only", help="Make no second attack for top-5.")
     ] = False,
     whole_video: options.WholeVideo = False,
-    crf: Annotated[list[str] | None, _several("CRF", "Also judge after H.264.")] = None,
+    crf: Annotated[
+        list[str] | None, _several("CRF", "Also attack and judge through H.264.")
+    ] = None,
     transfer: Annotated[
         bool, typer.Option("--transfer", help="Also let each model judge the others' results.")
     ] = False,
@@ -56,6 +75,7 @@ def evaluate(
     """Attack a dataset under a grid of models, methods, N and eps."""
     from sva_jax.evaluation import joining, run
     from sva_jax.evaluation.hosts import Hosts
+    from sva_jax.runs.class_naming import parse_classes
 
     team = Hosts()
     if distributed or (coordinator, hosts, host) != (None, None, None):
@@ -64,7 +84,7 @@ def evaluate(
     with team.telling_of_failure():
         startup.start_jax()
     grid: dict[str, Any] = {
-        key: values and [part.strip() for value in values for part in value.split(",")]
+        key: values and options.split_commas(values)
         for key, values in {
             "models": model,
             "methods": method,
@@ -73,15 +93,20 @@ def evaluate(
             "crf": crf,
         }.items()
     }
-    with counting("Records") as on_progress:
+    with run_progress() as progress:
         run.evaluate(
             config,
             out=out,
-            on_progress=on_progress,
+            on_progress=progress.count,
+            on_stage=progress.stage,
+            on_accuracy=progress.accuracy,
             on_warning=report_warning,
             hosts=team,
             data=data,
             weights=weights,
+            classes=parse_classes(classes),
+            defences=defence,
+            spec=options.read_spec(spec),
             limit=limit,
             seed=seed,
             batch_size=batch_size,

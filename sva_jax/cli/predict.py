@@ -15,14 +15,18 @@ def predict(
     model: options.Model = None,
     weights: options.Weights = None,
     classes: options.Classes = None,
+    defence: options.Defence = None,
+    spec: options.Spec = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a video's five likeliest classes."""
     from sva_jax.core.classes import check_finite, top_classes
+    from sva_jax.runs.named_parts import read_defence
     from sva_jax.runs.programs import classify
     from sva_jax.video.clips import sample_clip
 
-    classifier = startup.open_model(model, weights, classes)
+    shield = None if defence is None else read_defence(defence)
+    classifier = startup.changed(startup.open_model(model, weights, classes), spec, shield)
     assert classifier.spec is not None and classifier.class_names is not None
     with activity(f"Classifying {video.name}"):
         logits = classify(classifier, sample_clip(video, classifier.spec, report_warning).clip)

@@ -4,8 +4,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
-from sva_jax.cli.terminal import output, print_table, printable, report_warning
+from sva_jax.cli.terminal import activity, output, print_table, printable, report_warning
+
+_MOST_ROWS = {"methods": 100, "frames_needed": 20, "differences": 10}  # of the tables to print
 
 
 def report(
@@ -14,16 +17,27 @@ def report(
         Path | None, typer.Option(metavar="DIR", help="Where to write.", show_default="DIR/report")
     ] = None,
 ) -> None:
-    """Merge runs' records into a table and plots: HTML, Markdown, CSV and LaTeX."""
-    from sva_jax.reporting.report import report_folder, write_report
-    from sva_jax.reporting.sections import sections
+    """Write runs' tables and figures: HTML, Markdown, CSV, LaTeX and PDF."""
+    with activity("Writing the report"):
+        from sva_jax.reporting.headline import HEIGHT, WIDTH, headline
+        from sva_jax.reporting.report import report_folder, write_report
+        from sva_jax.reporting.sections import sections
 
-    for run in write_report(*folders, out=out):
-        for section in sections(run):
+        runs = write_report(*folders, out=out)
+    for run in runs:
+        for section in filter(None, map(sections(run).get, _MOST_ROWS)):
+            if len(section.table) > _MOST_ROWS[section.name]:
+                continue
             output.print(f"{section.title}: {printable(run.title)}", style="bold")
-            print_table(section.table, keys=4)
+            print_table(section.table, keys=3, text_columns=section.text_columns)
         for note in run.notes:
             output.print(printable(note))
-        for warning in run.warnings:
-            report_warning(warning)
     output.print(f"The full report is {printable(report_folder(folders, out) / 'report.html')}")
+    for warning in (warning for run in runs for warning in run.warnings):
+        report_warning(warning)
+    for run in runs:
+        output.print()
+        for number, line in enumerate(headline(run, HEIGHT // len(runs))):
+            text = Text(printable(line), "" if number else "bold")
+            text.truncate(WIDTH, overflow="ellipsis")
+            output.print(text)

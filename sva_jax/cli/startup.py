@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sva_jax.cli.options import read_spec
 from sva_jax.cli.terminal import messages, printable, report_warning
 from sva_jax.files import compiled_folder
 from sva_jax.wording import how_to_install
 
 if TYPE_CHECKING:
+    from sva_jax.defences.defence import Defence
     from sva_jax.engine.classifier import Classifier
 
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
@@ -29,6 +31,15 @@ def open_model(name: str | None, weights: str | None, classes: str | None = None
     if licence := getattr(model.apply_fn, "licence", None):
         messages.print(f"Licence of the weights: {printable(licence)}")
     return model
+
+
+def changed(model: "Classifier", spec: list[str] | None, defence: "Defence | None") -> "Classifier":
+    """The model with the fields of `--spec`, and behind a defence."""
+    from sva_jax.defences.defend import defend
+    from sva_jax.runs.model_config import ModelConfig
+
+    model = ModelConfig(name="--spec", spec=read_spec(spec)).load({"--spec": model})
+    return model if defence is None else defend(model, defence)
 
 
 def _keep_compiled_code() -> None:

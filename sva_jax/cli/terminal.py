@@ -30,16 +30,23 @@ def report_warning(warning: str) -> None:
     messages.print(Text.assemble(("Warning: ", "bold yellow"), printable(warning)))
 
 
-def print_table(cells: list[list[str]], keys: int) -> None:
+def print_table(cells: list[list[str]], keys: int, text_columns: int = 2) -> None:
     """Columns that do not fit the terminal go into a further table, after the first `keys`."""
     from rich import box
     from rich.table import Table
 
     header, *rows = cells
     widths = [
-        2 + max(*map(len, name.split()), *(len(row[column]) for row in rows), 0)
+        2
+        + max(
+            *map(len, [name] if "=" in name else name.split()),
+            *(len(row[column]) for row in rows),
+            0,
+        )
         for column, name in enumerate(header)
     ]
+    for column in range(text_columns):  # a long name folds, rather than crowd out the numbers
+        widths[column] = min(widths[column], output.width // (2 * text_columns))
     repeated = list(range(keys))
     parts: list[list[int]] = [[]]
     for column in range(keys, len(header)):
@@ -50,9 +57,10 @@ def print_table(cells: list[list[str]], keys: int) -> None:
         table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
         for column in repeated + part:
             table.add_column(
-                printable(header[column]).replace(" ", "\n"),
-                justify="left" if column < 2 else "right",
+                printable(header[column]),
+                justify="left" if column < text_columns else "right",
                 overflow="fold",
+                width=widths[column] - 2,
             )
         for row in rows:
             table.add_row(*(printable(row[column]) for column in repeated + part))
@@ -98,12 +106,20 @@ def _progress(*, counts: bool) -> Iterator["Progress"]:
         columns += [bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()]
     options: Any = {"transient": True, "disable": not messages.is_terminal}
     options["speed_estimate_period"] = 3600  # one step can take minutes
-    # Python would see Ctrl-C only after XLA has finished, which can be minutes later. Whatever is
-    # written meanwhile is safe against being killed.
+    columns.append(bars.TimeElapsedColumn())
+    with interruptible(), bars.Progress(*columns, console=messages, **options) as bar:
+        messages.show_cursor()  # nothing would restore it after Ctrl-C
+        yield bar
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Python would see Ctrl-C only after XLA has finished, which can be minutes later.
+
+    Whatever is written meanwhile is safe against being killed.
+    """
     previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        with bars.Progress(*columns, bars.TimeElapsedColumn(), console=messages, **options) as bar:
-            messages.show_cursor()  # nothing would restore it after Ctrl-C
-            yield bar
+        yield
     finally:
         signal.signal(signal.SIGINT, previous)

@@ -15,14 +15,14 @@ class Part(ABC):  # noqa: B024
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        Part._kinds[_kind(cls)] = cls
+        Part._kinds[kind_of(cls)] = cls
 
     def to_dict(self) -> dict[str, Any]:
         """The part as plain data, fit for JSON."""
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
         values = {field.name: getattr(self, field.name) for field in fields}
         values = {name: v.to_dict() if isinstance(v, Part) else v for name, v in values.items()}
-        return {"kind": _kind(type(self)), **values}
+        return {"kind": kind_of(type(self)), **values}
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Any:
@@ -31,8 +31,12 @@ class Part(ABC):  # noqa: B024
         kind = values.pop("kind", None)
         kinds = {class_key(name): found for name, found in Part._kinds.items()}
         if (found := Part._kinds.get(kind) or kinds.get(class_key(str(kind)))) is None:
-            own = (n for n, k in Part._kinds.items() if issubclass(k, cls) and not isabstract(k))
-            raise ValueError(f"Unknown kind {kind!r}. Known kinds: {', '.join(own)}.")
+            usable = (k for k in Part._kinds.values() if issubclass(k, cls) and not isabstract(k))
+            ours = ", ".join(name for name in map(kind_of, usable) if "." not in name)
+            raise ValueError(
+                f"Unknown kind {kind!r}. In a config or an option, name your own as "
+                f"package.module:Class. Known kinds: {ours}."
+            )
         return found(**{name: _restore(value) for name, value in values.items()})
 
     def require(self, field: str, base: type) -> None:
@@ -43,7 +47,8 @@ class Part(ABC):  # noqa: B024
             raise TypeError(f"{owner}'s {field} must be a {base.__name__} instance, not {value!r}.")
 
 
-def _kind(cls: type) -> str:
+def kind_of(cls: type) -> str:
+    """A part's name in `to_dict`."""
     is_ours = cls.__module__.startswith("sva_jax.")
     return cls.__name__ if is_ours else f"{cls.__module__}.{cls.__qualname__}"
 

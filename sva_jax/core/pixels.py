@@ -28,6 +28,12 @@ def as_clips(clips: ArrayLike) -> Array:
     if len(shape) != 5 or 0 in shape:
         hint = " For one clip, pass clip[None]." if len(shape) == 4 else ""
         raise ValueError(f"Clips must have shape (B, T, H, W, C), but have {shape}.{hint}")
+    if min(shape[3:]) > 4 and 3 in shape[1:3]:
+        layout, axis = ("(B, C, T, H, W)", 1) if shape[1] == 3 else ("(B, T, C, H, W)", 2)
+        raise ValueError(
+            f"Clips of shape {shape} are channels-first, {layout}, but must be (B, T, H, W, C). "
+            f"Pass moveaxis(clips, {axis}, -1), and move it back inside a model that needs that."
+        )
     if dtype not in (np.uint8, np.float32, np.float64):
         coarse = str(dtype) in ("float16", "bfloat16")
         hint = " 16-bit floats are too coarse to hold a small change." if coarse else ""

@@ -1,5 +1,7 @@
 """Procedurally drawn clips of a shape in motion. No single frame gives the class away."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import UInt8
 
@@ -19,7 +21,10 @@ MOTIONS = {
 
 
 def draw_motion(
-    motion: str, spec: ClipSpec, generator: np.random.Generator
+    motion: str,
+    spec: ClipSpec,
+    generator: np.random.Generator,
+    colour: Sequence[float] | None = None,
 ) -> UInt8[np.ndarray, "T H W 3"]:
     """A flower of random size, place and colour that moves over a wavy, noisy background."""
     uniform = generator.uniform
@@ -36,6 +41,7 @@ def draw_motion(
 
     waves = np.sin(np.stack([x, y, np.ones_like(x)], axis=-1) @ uniform(-5, 5, (3, 3)))
     background = uniform(0.4, 0.55, 3) + 0.025 * waves
-    colour = uniform(0.03, 0.1, 3)
-    pixels = background + cover[..., None] * colour + generator.normal(0, 0.002, spec.shape)
+    faint = uniform(0.03, 0.1, 3)
+    added = faint if colour is None else np.array(colour)
+    pixels = background + cover[..., None] * added + generator.normal(0, 0.002, spec.shape)
     return (np.clip(pixels, 0, 1) * 255).round().astype(np.uint8)

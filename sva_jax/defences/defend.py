@@ -50,6 +50,13 @@ def defend(
     return replace(model, apply_fn=defended, random=model.random or is_random)
 
 
+def undefended(model: Classifier) -> Classifier:
+    """The model behind all its defences, or the very same object if it has none."""
+    while isinstance(defended := model.apply_fn, Defended):
+        model = replace(model, apply_fn=defended.inner, random=defended.inner_is_random)
+    return model
+
+
 @dataclass(frozen=True)
 class Defended:
     """An `apply_fn`: the defence, and then `inner`."""

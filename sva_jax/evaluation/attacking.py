@@ -1,116 +1,86 @@
-"""Runs the grid on one batch of clips, over this host's devices."""
+"""Makes all the attacks that one batch's records need."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from operator import itemgetter
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 
-import jax
 import numpy as np
 
-from sva_jax.core import losses
-from sva_jax.core.pixels import to_unit_range
-from sva_jax.core.result import Result
 from sva_jax.datasets.loading import Loaded
-from sva_jax.engine.api import sweep
-from sva_jax.engine.chunks import choose_chunks
-from sva_jax.engine.classifier import Classifier
 from sva_jax.engine.families import family
-from sva_jax.engine.sharding import local_shardings
-from sva_jax.evaluation.plan import Plan, Setting
-from sva_jax.methods.method import Strategy
-from sva_jax.methods.searches import Dense
-from sva_jax.runs.programs import call_cached
+from sva_jax.evaluation.finished import Finished
+from sva_jax.evaluation.plan import Plan
+from sva_jax.evaluation.sweeping import Attacks, Sweeper
+from sva_jax.methods.fewest import Fewest
+from sva_jax.methods.stepper import Stepper
+from sva_jax.runs.outcomes import rank_of
 from sva_jax.video_attack.attacked import AttackedClip
-from sva_jax.video_attack.source import Source
-
-_MOST_CLIPS_A_DEVICE = 32
 
 
-class Answer(NamedTuple):
+@dataclass
+class Answer:
+    """The attacks on one video under one setting."""
+
     loaded: Loaded
     column: int  # of the setting
     attacked: AttackedClip
+    is_recorded: bool  # then it is made again, for a model that was added since to judge it
+    top5: AttackedClip | None = None
+    unaware: AttackedClip | None = None  # on the model without its defence
+    aware: dict[int, AttackedClip] = field(default_factory=dict)  # through H.264, by CRF
 
 
 class Attacker:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        if plan.config.attacks_whole_videos:  # which differ in size, so they cannot share a batch
-            self.batch_size, self._run = 1, self._on_whole_video
-        else:
-            fitting = min(
-                choose_chunks((_MOST_CLIPS_A_DEVICE, *spec.shape), None).clips
-                for spec in plan.specs
-            )
-            per_device = plan.config.batch_size or min(fitting, _MOST_CLIPS_A_DEVICE)
-            self.batch_size, self._run = per_device * jax.local_device_count(), self._on_clips
-            everywhere, self._split = local_shardings()
-            self._models = jax.device_put(plan.models, everywhere)
-        families: dict[Hashable, list[int]] = defaultdict(list)
-        for column, (model, method, count, eps) in enumerate(plan.settings):
-            families[model, family(method, count), eps].append(column)
-        self._families = list(families.values())
+    def __init__(self, plan: Plan, on_stage: Callable[[str], None]) -> None:
+        self._plan, self._sweeper = plan, Sweeper(plan, on_stage)
+        self.batch_size = self._sweeper.batch_size
+        self._families: dict[Hashable, dict[str, list[int]]] = defaultdict(dict)
+        for column, (model, method, count, eps, _) in enumerate(plan.settings):
+            self._families[family(method, count), eps].setdefault(model, []).append(column)
 
-    def answers(self, batch: list[Loaded], done: np.ndarray) -> Iterator[list[Answer]]:
-        """For each family of settings in turn, the answers that are not `done` yet."""
-        for columns in self._families:
-            if pending := [loaded for loaded in batch if not done[loaded.position, columns].all()]:
-                answers = self._run(self.plan.settings[columns[0]].model, pending, columns)
-                yield [one for one in answers if not done[one.loaded.position, one.column]]
+    def answers(self, batch: list[Loaded], finished: Finished) -> Iterator[list[Answer]]:
+        """For each family of settings and each model in turn, the answers that are not done yet."""
+        for models in self._families.values():
+            self._sweeper.forget()  # within a family, a bare model's attack is the unaware one too
+            for title, columns in models.items():
+                if pending := [v for v in batch if not finished.done[v.position, columns].all()]:
+                    yield self._answers(title, columns, pending, finished)
 
-    def _on_clips(self, title: str, batch: list[Loaded], columns: list[int]) -> Iterator[Answer]:
-        padded = [*batch, *batch[:1] * (self.batch_size - len(batch))]  # so nothing recompiles
-        clips: Any = np.stack([self.plan.clip_for(title, loaded).clip for loaded in padded])
-        if self.plan.config.pixels == "float32":
-            clips = to_unit_range(clips)
-        results = self._sweep(
-            self._models[title], jax.device_put(clips, self._split), padded, columns
-        )
-        for row, loaded in enumerate(batch):
-            for column, result in zip(columns, results, strict=True):
-                own = jax.tree.map(itemgetter(row), result)
-                yield Answer(loaded, column, AttackedClip(own, self.plan.clip_for(title, loaded)))
+    def _answers(
+        self, title: str, columns: list[int], batch: list[Loaded], finished: Finished
+    ) -> list[Answer]:
+        plan, in_full = self._plan, self._plan.config.spends_whole_effort
 
-    def _on_whole_video(
-        self, title: str, batch: list[Loaded], columns: list[int]
-    ) -> Iterator[Answer]:
-        plan, (loaded,) = self.plan, batch
-        source = Source(plan.models[title], plan.clip_for(title, loaded))
-        goal = int(plan.labels[title][loaded.position]), plan.target(title, loaded.position)
-        results = self._sweep(source.model, source.frames[None], batch, columns)
-        for column, result in zip(columns, results, strict=True):
-            yield Answer(
-                loaded, column, source.attacked(jax.tree.map(itemgetter(0), result), *goal)
-            )
+        def attack(
+            model: str, needing: list[Answer], top_k: int = 1, full: bool = False
+        ) -> Attacks:
+            videos = list({one.loaded.position: one.loaded for one in needing}.values())
+            return self._sweeper.attack(model, videos, columns, top_k=top_k, in_full=full)
 
-    def _sweep(
-        self, model: Classifier, clips: Any, batch: list[Loaded], columns: list[int]
-    ) -> list[Result]:
-        """The batch's result under each of these settings."""
-        plan, (title, _, _, eps) = self.plan, self.plan.settings[columns[0]]
-        positions = [loaded.position for loaded in batch]
-        works = [self._work(plan.settings[column], clips.shape[1]) for column in columns]
-        targets = [plan.target(title, position) for position in positions]
-        results = call_cached(
-            sweep,
-            model,
-            clips,
-            plan.labels[title][positions],
-            plan.keys(positions),
-            settings=(distinct := list(dict.fromkeys(works))),
-            eps=np.float32(eps),
-            targets=np.array(targets) if plan.config.targeted else None,
-            loss=getattr(losses, plan.config.loss),
-        )
-        results = jax.device_get(results)
-        return [jax.tree.map(itemgetter(np.s_[:, distinct.index(work)]), results) for work in works]
+        direct = self._sweeper.attack(title, batch, columns, top_k=1, in_full=in_full)
+        answers = [
+            Answer(loaded, column, direct[place], bool(finished.recorded[place]))
+            for loaded in batch
+            for column in columns
+            if not finished.done[place := (loaded.position, column)]
+        ]
+        new = [answer for answer in answers if not answer.is_recorded]
+        second = attack(title, [answer for answer in new if self._is_left_in_top_5(answer)], 5)
+        unaware = attack(plan.bare[title], new, full=True) if title in plan.bare else {}
+        aware = {crf: attack(plan.behind_h264[title, crf], new) for crf in plan.config.crf}
+        for answer in new:
+            place = answer.loaded.position, answer.column
+            answer.top5, answer.unaware = second.get(place), unaware.get(place)
+            answer.aware = {crf: attacks[place] for crf, attacks in aware.items()}
+        return answers
 
-    def _work(self, setting: Setting, length: int) -> tuple[Strategy, int]:
-        method = (
-            setting.method.without_early_stop()
-            if self.plan.config.looks_past_top_1
-            else setting.method
-        )
-        is_dense = isinstance(getattr(method, "search", None), Dense)  # then one N serves them all
-        return method, 1 if is_dense else min(setting.num_frames, length)
+    def _is_left_in_top_5(self, answer: Answer) -> bool:
+        """Whether a method that works towards a goal has met top-1's, but not top-5's."""
+        plan, result = self._plan, answer.attacked.result
+        title, method, *_ = plan.settings[answer.column]
+        has_a_goal = isinstance(method, Stepper) or method.without_early_stop() != method
+        if not plan.config.top5 or plan.config.targeted or isinstance(method, Fewest):
+            return False
+        label = int(plan.labels[title][answer.loaded.position])
+        ranks = [rank_of(label, np.asarray(x)) or 6 for x in (result.clean_logits, result.logits)]
+        return has_a_goal and bool(result.success) and max(ranks) <= 5 < len(result.logits)

@@ -1,6 +1,7 @@
 """What an evaluation runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -9,19 +10,22 @@ from pydantic import (
     InstanceOf,
     PlainSerializer,
     PositiveInt,
+    ValidationInfo,
     model_validator,
 )
 
-from sva_jax.core.parts import Part
 from sva_jax.defences.defence import Defence
 from sva_jax.files import PathLike
 from sva_jax.methods.method import Strategy
-from sva_jax.methods.names import DEFAULT_METHOD, as_method, method_name
+from sva_jax.methods.names import DEFAULT_METHOD, method_name
 from sva_jax.runs.config_files import ConfigTable, read_config
 from sva_jax.runs.data_config import DataConfig
 from sva_jax.runs.eps import parse_eps
 from sva_jax.runs.model_config import ModelConfig
+from sva_jax.runs.named_parts import read_defence, read_method
 from sva_jax.video.compression import MOST_CRF
+
+FEWEST = "fewest"
 
 
 def _distinct(value: Any) -> list[Any]:
@@ -36,24 +40,26 @@ def _as_list(value: Any) -> list[Any]:
     return values
 
 
-def _each(parse: Any) -> BeforeValidator:
-    return BeforeValidator(lambda values: _as_list([parse(value) for value in _as_list(values)]))
+def _each(parse: Callable[[Any, Path | None], Any]) -> BeforeValidator:
+    """`parse` also gets the config's folder."""
+
+    def validate(values: Any, info: ValidationInfo) -> list[Any]:
+        return _as_list([parse(value, info.context) for value in _as_list(values)])
+
+    return BeforeValidator(validate)
 
 
-def _as_method(value: Any) -> Strategy:
-    return as_method(_from_table(Strategy, "method", value))
+def _as_count(value: Any, _: object) -> int | str:
+    text = str(value).strip().lower()
+    if text == FEWEST:
+        return text
+    if not (text.removesuffix(".0").isdecimal() and float(text) > 0):
+        raise ValueError(f"N is a whole number greater than 0, or {FEWEST!r}, not {value!r}.")
+    return int(float(text))
 
 
-def _as_defence(value: Any) -> Any:
-    return _from_table(Defence, "defence", {"kind": value} if isinstance(value, str) else value)
-
-
-def _from_table(base: type[Part], noun: str, value: Any) -> Any:
-    """Reads a table as `to_dict` writes it, and passes anything else on."""
-    try:
-        return base.from_dict(value) if isinstance(value, dict) else value
-    except TypeError as error:
-        raise ValueError(f"{value} is not a {noun}: {error}") from None
+def _as_defence(value: Any, info: ValidationInfo) -> Defence | None:
+    return None if value is None else read_defence(value, info.context)
 
 
 class ModelEntry(ModelConfig):
@@ -70,10 +76,10 @@ class Config(ConfigTable):
     data: DataConfig
     models: Annotated[list[ModelEntry], BeforeValidator(_as_list)] = Field([ModelEntry()])
     methods: Annotated[
-        list[Annotated[InstanceOf[Strategy], PlainSerializer(method_name)]], _each(_as_method)
+        list[Annotated[InstanceOf[Strategy], PlainSerializer(method_name)]], _each(read_method)
     ] = Field(DEFAULT_METHOD, validate_default=True)  # type: ignore[assignment]
-    frames: Annotated[list[PositiveInt], BeforeValidator(_as_list)] = Field([8])
-    eps: Annotated[list[float], _each(parse_eps)] = Field([2 / 255])
+    frames: Annotated[list[int | Literal["fewest"]], _each(_as_count)] = Field([8])
+    eps: Annotated[list[float], _each(lambda value, _: parse_eps(value))] = Field([2 / 255])
     loss: Literal["log_odds", "cross_entropy"] = "log_odds"
     protocol: Literal["publisher", "authors"] = "publisher"
     dtype: Literal["float32", "bfloat16"] = "float32"
@@ -94,17 +100,15 @@ class Config(ConfigTable):
     def _check_together(self) -> Self:
         if self.pixels != "uint8" and (self.save_clips or self.crf or self.attacks_whole_videos):
             raise ValueError("A video cannot hold float32 pixels. Leave pixels at uint8.")
-        if self.transfer and len(self.models) < 2:
-            raise ValueError("Transfer needs at least two models.")
         attacked = [model.attack for model in self.models]
         if not any(attacked) or not (all(attacked) or self.transfer):
             raise ValueError("attack = false is for a model that judges the transfer from another.")
         return self
 
     @property
-    def looks_past_top_1(self) -> bool:
-        """Whether it measures anything that a barely fooled clip would understate."""
-        return self.top5 or self.transfer or bool(self.crf) or any(m.defence for m in self.models)
+    def spends_whole_effort(self) -> bool:
+        """Whether a record's own attack measures what a barely fooled clip would understate."""
+        return self.transfer or bool(self.crf) or (self.top5 and self.targeted)
 
     @property
     def attacks_whole_videos(self) -> bool:
@@ -112,12 +116,30 @@ class Config(ConfigTable):
 
 
 def load_config(source: PathLike | Mapping[str, Any] | None, **overrides: Any) -> Config:
-    """From a TOML file or a dict. Overrides replace keys; `data` and `weights` may be paths."""
-    weights = overrides.pop("weights", None)
+    """From a TOML file or a dict. Overrides replace keys; `data` and `weights` may be paths.
+
+    `spec` and `classes` change every model's, and `defences` adds each model again behind each.
+    """
+    weights, spec = overrides.pop("weights", None), overrides.pop("spec", None)
+    classes = overrides.pop("classes", None)
+    defences: Sequence[Any] = _distinct(overrides.pop("defences", None) or [])
     config = read_config(Config, source, overrides)
-    if weights is None:
-        return config
-    if len(config.models) != 1:
-        raise ValueError("--weights fits one model. Name it with --model, or use the config's key.")
-    model = ModelEntry(**{**dict(config.models[0]), "weights": weights})
-    return config.model_copy(update={"models": [model]})
+    models = config.models
+    if weights is not None:
+        if len(models) != 1:
+            raise ValueError(
+                "--weights fits one model. Name it with --model, or use the config's key."
+            )
+        models = [ModelEntry(**{**dict(models[0]), "weights": weights})]
+    if classes is not None:
+        models = [ModelEntry(**{**dict(model), "classes": classes}) for model in models]
+    models = [model.model_copy(update={"spec": model.spec | (spec or {})}) for model in models]
+    defended = [
+        model.model_copy(update={"defence": one, "title": model.title and f"{model.title} + {one}"})
+        for model in models
+        for one in map(read_defence, defences)
+        if model.defence is None
+    ]
+    if config.transfer and len(models + defended) < 2:
+        raise ValueError("Transfer needs at least two models.")
+    return config.model_copy(update={"models": models + defended})

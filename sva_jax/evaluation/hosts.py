@@ -13,7 +13,7 @@ import numpy as np
 from jax._src.distributed import global_state  # JAX has no public way to its key-value store
 
 from sva_jax.runs.identity import differences, disagreements
-from sva_jax.runs.store import Record, with_grid
+from sva_jax.runs.store import Record
 
 Message = dict[str, Any]
 Settle = Callable[[Iterable[tuple[int, Message]]], Message]  # from each host's, as they come
@@ -43,9 +43,10 @@ class Hosts:
             self.send(failure(self.index, str(error).partition("\n")[0] or type(error).__name__))
             raise
 
-    def agree(self, manifest: Record, done: np.ndarray) -> np.ndarray:
+    def agree(self, manifest: Record, labels: str, done: np.ndarray) -> np.ndarray:
         """Which records any host has, for they may share no disk. All must have the same run."""
-        own = {"experiment": with_grid(manifest), "contents": manifest["contents"]}
+        grid = {"settings": manifest["settings"], "videos and labels": labels}
+        own = {"experiment": manifest["experiment"] | grid, "contents": manifest["contents"]}
         self.send(own | {"done": np.packbits(done).tobytes().hex()})
         outcome = self.outcome(partial(_settle, manifest["videos"]))
         if "failure" in outcome:

@@ -4,33 +4,21 @@ import jax
 import numpy as np
 
 from sva_jax.core.pixels import LEVELS
-from sva_jax.core.problem import NoGradientError
-from sva_jax.engine.api import mog_scores
 from sva_jax.engine.classifier import Classifier
-from sva_jax.runs.programs import call_cached, classify
+from sva_jax.runs.programs import classify
 
 _ROUNDING = 1e-4
 
 
 def check_model(title: str, model: Classifier, clip: np.ndarray) -> None:
-    """Raises on softmax output, unannounced randomness, coupled clips or a zero gradient."""
+    """Raises on unannounced randomness, and on clips that affect each other."""
     key = jax.random.key(0)
-    if not np.isfinite(classify(model, clip, key)).all():
-        return  # nothing can be told from it, and its records will be flagged
-    is_ours = model.traits.is_vetted
-    try:
-        if not is_ours:
+    # Nothing can be told from logits that are not finite, and their records will be flagged.
+    if not model.traits.is_vetted and np.isfinite(classify(model, clip, key)).all():
+        try:
             _check_logits(model, clip, key)
-        # For a user's model, this refuses a softmax too.
-        if not call_cached(mog_scores, model, clip[None], np.zeros(1, int), key).any():
-            raise ValueError(
-                "Its gradient is zero everywhere, so every attack would be blind and it would "
-                "look robust. Look for rounding or stop_gradient in it."
-            )
-    except NoGradientError:
-        pass  # it is a fault only under a method that needs one, which then says so
-    except ValueError as error:
-        raise ValueError(f"Model {title!r}: {error}") from None
+        except ValueError as error:
+            raise ValueError(f"Model {title!r}: {error}") from None
 
 
 def _check_logits(model: Classifier, clip: np.ndarray, key: jax.Array) -> None:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from sva_jax.core.pixels import LEVELS
+from sva_jax.core.result import Route
+from sva_jax.runs.outcomes import rank_of
 from sva_jax.video_attack.attacked import AttackedClip
 
 
@@ -12,7 +14,7 @@ def outcome(attacked: AttackedClip, label: int, names: tuple[str, ...]) -> dict[
     result, change, size = attacked.result, np.abs(attacked.differences), attacked.size
     mean_square = float(np.square(change, dtype=np.float32).sum(dtype=np.float64)) / size
     return {
-        "frames": attacked.frames,
+        **effort(attacked),
         "source_frames": attacked.source_frames,
         "success": bool(result.success),
         "label": label,
@@ -22,21 +24,25 @@ def outcome(attacked: AttackedClip, label: int, names: tuple[str, ...]) -> dict[
         "largest_change": float(change.max(initial=0)) / LEVELS,
         "mean_change": float(change.sum()) / size / LEVELS,
         "psnr": float(10 * np.log10(LEVELS**2 / mean_square)) if mean_square else None,
-        "forward_passes": int(result.forward_passes),
-        "gradient_passes": int(result.gradient_passes),
-        "cost": float(result.gradient_passes + result.forward_passes / 2),
-        "status": int(result.status),
+        "ssim": attacked.ssim,
         "short_video": attacked.sampled.is_short,
         "damaged_video": attacked.sampled.footage.damage is not None,
         "scores": [float(f"{score:.6g}") for score in attacked.scores],
     }
 
 
-def rank_of(label: int, logits: np.ndarray) -> int | None:
-    """From 1. NaN or infinity gives no ranking at all."""
-    if not np.isfinite(logits).all():
-        return None
-    return int((logits > logits[label]).sum() + (logits[:label] == logits[label]).sum()) + 1
+def effort(attacked: AttackedClip) -> dict[str, Any]:
+    """What an attack changed and spent, and how it ended."""
+    result = attacked.result
+    return {
+        "frames": attacked.frames,
+        "status": int(result.status),
+        "route": Route(int(result.route)).name.lower(),
+        "forward_passes": int(result.forward_passes),
+        "gradient_passes": int(result.gradient_passes),
+        "queries": int(result.queries),
+        "cost": float(result.gradient_passes + result.forward_passes / 2),
+    }
 
 
 def margin_of(label: int, logits: np.ndarray) -> float:

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ import numpy as np
 
 from sva_jax.datasets.loading import Loaded, load
 from sva_jax.engine.classifier import Classifier
+from sva_jax.evaluation.accuracy import Accuracy
 from sva_jax.evaluation.attacking import Answer, Attacker
-from sva_jax.evaluation.config import Config, load_config
+from sva_jax.evaluation.config import load_config
 from sva_jax.evaluation.finished import Finished
 from sva_jax.evaluation.hosts import Hosts, hosts_of_this_program
 from sva_jax.evaluation.judging import Judges
@@ -22,7 +24,8 @@ from sva_jax.evaluation.model_checks import check_model
 from sva_jax.evaluation.plan import Plan, make_plan
 from sva_jax.evaluation.records import outcome
 from sva_jax.files import PathLike, local_path
-from sva_jax.runs.resuming import claimed
+from sva_jax.runs.identity import describe_labels
+from sva_jax.runs.resuming import occupied
 from sva_jax.runs.statistics import chance_warning
 from sva_jax.runs.store import MANIFEST, Record, Store, read_entries, read_manifest
 
@@ -36,17 +39,22 @@ def evaluate(
     classifiers: Mapping[str, Classifier] | None = None,
     on_progress: Callable[[int, int], None] = lambda finished, total: None,
     on_warning: Callable[[str], None] = warnings.warn,
+    on_stage: Callable[[str], None] = lambda stage: None,
+    on_accuracy: Callable[[dict[str, Accuracy]], None] = lambda by_model: None,
     hosts: Hosts | None = None,
     **overrides: Any,
 ) -> Path:
-    """Attacks a dataset under a grid of settings, and resumes if `out` holds the same run.
+    """Attacks a dataset under a grid of settings. It computes only what `out` lacks.
 
     Args:
         config: A TOML file, or the same as a dict.
         out: The folder for the records.
         classifiers: Your own models, by name. They are the default for `models`.
-        on_progress: Hears how many of this host's records are finished, and of how many.
+        on_progress: Hears how many records are finished, earlier ones included, and of how many.
+            What other hosts are still to do is in neither number.
         on_warning: Hears of skipped and damaged videos, and of accuracy near chance.
+        on_stage: Hears what is being done, such as compiling.
+        on_accuracy: Hears each model's `clips` so far, and how many are `right` and `robust`.
         hosts: Those that share the work. The default is the processes of `jax.distributed`.
         **overrides: Replace the config's keys, as in `data="videos", frames=[1, 2]`.
 
@@ -59,49 +67,46 @@ def evaluate(
     with ExitStack() as lock:
         with hosts.telling_of_failure():
             store, settings = Store(local_path(out), hosts.index), load_config(config, **overrides)
-            plan = make_plan(settings, classifiers or {}, _earlier_models(store.folder))
-            manifest, attacker = plan.manifest(hosts.count), Attacker(plan)
+            on_stage("Loading the models and the dataset")
+            plan = make_plan(settings, classifiers or {}, _earlier_experiment(store.folder))
+            on_stage("Identifying the models and the videos")
+            manifest, attacker = plan.manifest(hosts.count), Attacker(plan, on_stage)
             here = Finished(store.folder, plan)
-            lock.enter_context(
-                claimed(
-                    store.folder / MANIFEST,
-                    manifest,
-                    defaults=Config.defaults(manifest["experiment"]) | {"whole_video": False},
-                    has_begun=store.has_records,
-                    check_videos=lambda earlier: here.read(manifest),
-                    host=hosts.index,
-                )
-            )
-        done = hosts.agree(manifest, here.done)
+            grown = partial(here.grown, manifest)
+            path = store.folder / MANIFEST
+            lock.enter_context(occupied(path, manifest, store.has_records, grown, hosts.index))
+        labels = describe_labels(plan.videos, *(one.tolist() for one in plan.labels.values()))
+        here.done = done = hosts.agree(manifest, labels, here.done)
         order = np.random.default_rng(0).permutation(len(done))  # so a part is a fair sample
         share = hosts.own_share(order[~done[order].all(axis=1)])
-        total, finished = int((~done[share]).sum()), 0
+        finished = earlier = int(done.sum())
+        total, checked = earlier + int((~done[share]).sum()), set[str]()
+        on_accuracy(here.accuracy.of(plan.models))
         on_progress(finished, total)
         whole = plan.config.attacks_whole_videos
         loaded = load(plan.videos, share, plan.specs, attacker.batch_size + 1, keep_pictures=whole)
         readable = _without_faults(loaded, plan, store, on_warning)
-        accuracy = _EarlyAccuracy(plan, on_warning)
         while batch := list(itertools.islice(readable, attacker.batch_size)):
-            if not finished:
-                for title, model in plan.models.items():
-                    check_model(title, model, plan.clip_for(title, batch[0]).clip)
+            for title, model in plan.models.items() if finished == earlier else ():
+                on_stage(f"Checking {title}")
+                check_model(title, model, plan.clip_for(title, batch[0]).clip)
             judges = Judges(plan)
             store.append("videos", (_stamp(one, plan) for one in batch))
-            for answers in attacker.answers(batch, done):
-                records = [
-                    _record(one, plan, store.folder) | judges.verdicts(one) for one in answers
-                ]
-                store.append("records", records)
-                accuracy.watch(records)
-                finished += len(records)
+            for answers in attacker.answers(batch, here):
+                for record in _save(answers, judges, plan, store):
+                    here.accuracy.add(record)
+                    if doubt := _doubt(record["model"], plan, here, checked):
+                        on_warning(doubt)
+                finished += len(answers)
+                on_accuracy(here.accuracy.of(plan.models))
                 on_progress(finished, total)
-    if not finished and not done.any() and hosts.count == 1:
+    if not finished and hosts.count == 1:
         raise ValueError(f"No video could be read. {out} has the reasons, in skipped-000.jsonl.")
     return Path(out)
 
 
-def _earlier_models(folder: Path) -> Record:
-    return read_manifest(folder)["experiment"]["models"] if Store(folder, 0).has_records() else {}
+def _earlier_experiment(folder: Path) -> Record:
+    return read_manifest(folder)["experiment"] if Store(folder, 0).has_records() else {}
 
 
 def _without_faults(
@@ -126,6 +131,21 @@ def _without_faults(
 
 def _stamp(loaded: Loaded, plan: Plan) -> Record:
     return {"video": plan.videos[loaded.position].name, "touched": loaded.touched}
+
+
+def _save(answers: list[Answer], judges: Judges, plan: Plan, store: Store) -> list[Record]:
+    """Gives the new records. One that was stored before gains only its new judges' verdicts."""
+    records, transfers = [], []
+    for answer in answers:
+        if answer.is_recorded:
+            video, setting = plan.videos[answer.loaded.position], plan.settings[answer.column]
+            transfers += [{"video": video.name, **setting.key._asdict(), **judges.verdicts(answer)}]
+        else:
+            records += [_record(answer, plan, store.folder) | judges.verdicts(answer)]
+    for kind, entries in [("records", records), ("transfers", transfers)]:
+        if entries:
+            store.append(kind, entries)
+    return records
 
 
 def _record(answer: Answer, plan: Plan, folder: Path) -> Record:
@@ -153,19 +173,10 @@ def _file_name(text: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9+_-]+', '_', text)[-100:]}-{digest}"
 
 
-class _EarlyAccuracy:
+def _doubt(title: str, plan: Plan, finished: Finished, checked: set[str]) -> str | None:
     """Calls out a model near chance within the first clips, not at the end of a long run."""
-
-    def __init__(self, plan: Plan, warn: Callable[[str], None]) -> None:
-        self._plan, self._warn = plan, warn
-        self._correct: dict[str, dict[str, bool]] = {title: {} for title in plan.models}
-
-    def watch(self, records: list[Record]) -> None:
-        for record in records:
-            title, seen = record["model"], self._correct[record["model"]]
-            if len(seen) < _CLIPS_BEFORE_WARNING and record["video"] not in seen:
-                seen[record["video"]] = record["clean_rank"] == 1
-                classes = len(self._plan.models[title].class_names or ())
-                warning = chance_warning(title, sum(seen.values()), len(seen), classes)
-                if warning and len(seen) == _CLIPS_BEFORE_WARNING:
-                    self._warn(warning)
+    clips, right, _ = finished.accuracy.of([title])[title]
+    if clips != _CLIPS_BEFORE_WARNING or title in checked:
+        return None
+    checked.add(title)
+    return chance_warning(title, right, clips, len(plan.models[title].class_names or ()))

@@ -1,170 +1,138 @@
-"""Merges hosts' records and counts them, one line at a time."""
+"""All that a report knows of runs that can be compared."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from sva_jax.core.result import Status
-from sva_jax.reporting.merging import group_into_runs
-from sva_jax.runs.statistics import chance_warning
-from sva_jax.runs.store import (
-    Record,
-    SettingKey,
-    host_file,
-    read_entries,
-    read_manifest,
-    read_records,
-)
-from sva_jax.wording import first_few
-
-_MARKS = {
-    "short_video": "shorter than the model expects",
-    "damaged_video": "damaged, so read as a player shows them",
-}
-
-
-@dataclass
-class Tally:
-    """The counts for one setting. Robust means right before and after, with a status of 0."""
-
-    has_top5: bool  # otherwise attacks stopped at top-1, and their top-5 would mislead
-    counts: Counter[str] = field(default_factory=Counter)
-    sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    largest_change: float = 0
-    positions: Counter[int] = field(default_factory=Counter)
-    compressed: dict[int, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    transfer: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-
-    def add(self, record: Record) -> None:
-        is_ok = record["status"] == Status.OK
-        self.counts.update(_facts(record, is_ok), changed=int(record["psnr"] is not None))
-        for name in ("mean_change", "psnr", "cost"):
-            self.sums[name] += record[name] or 0
-        self.largest_change = max(self.largest_change, record["largest_change"])
-        self.positions.update(record["frames"])
-        for verdict in record.get("compressed", ()):
-            self.compressed[verdict["crf"]].update(_facts(verdict, is_ok))
-        for verdict in record.get("transfer", ()):
-            self.transfer[verdict["model"]].update(_facts(verdict, is_ok))
-
-
-def _facts(verdict: Record, is_ok: bool) -> list[str]:
-    """What holds of one clip before and after an attack."""
-    before, after = (verdict[f"{when}_rank"] or np.inf for when in ("clean", "adversarial"))
-    worst = max(before, after)
-    facts = {
-        "clips": True,
-        "flagged": not is_ok or worst == np.inf,
-        "clean_top1": before == 1,
-        "clean_top5": before <= 5,
-        "attacked_top1": is_ok and worst == 1,
-        "attacked_top5": is_ok and worst <= 5,
-        "fooled": before == 1 and verdict["success"],
-    }
-    return [fact for fact, holds in facts.items() if holds]
+from sva_jax.reporting import remarks
+from sva_jax.reporting.merging import Folder, Run, comparable_runs
+from sva_jax.reporting.tallies import ScoreProfiles, Tally, Trial, Victim, verdicts_in
+from sva_jax.reporting.worst_case import WorstCases, worst_cases
+from sva_jax.runs.store import Record, SettingKey, read_entries, stored_records
 
 
 @dataclass
 class RunSummary:
     title: str
-    manifest: Record
-    tallies: dict[SettingKey, Tally]  # in the grid's order, for settings that have records
-    warnings: list[str]
-    notes: list[str]
-    left_out: list[tuple[str, str]]  # (video, why), for each that lacks a record
+    runs: list[Run]
+    videos: dict[str, int]  # each one's number
+    models: dict[str, Record] = field(default_factory=dict)  # by their titles in the report
+    trials: dict[Trial, Tally] = field(default_factory=dict)  # by model, method, eps and N
+    classes: dict[str, dict[int, str]] = field(default_factory=dict)  # each model's, by video
+    profiles: ScoreProfiles = field(default_factory=ScoreProfiles)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    left_out: list[tuple[str, str]] = field(default_factory=list)  # (video, why it lacks a record)
+
+    @cached_property
+    def tallies(self) -> dict[SettingKey, Tally]:
+        """The records' own attacks."""
+        return {
+            trial.setting: tally
+            for trial, tally in self.trials.items()
+            if trial.kind == "direct" and trial.victim.crf is None
+        }
+
+    @cached_property
+    def worst(self) -> WorstCases:
+        return worst_cases(self.trials, len(self.videos))
+
+    @property
+    def folders(self) -> list[Folder]:
+        return [folder for run in self.runs for folder in run.folders]
 
 
 def summarise(folders: Sequence[Path]) -> list[RunSummary]:
-    """One summary for each run."""
-    runs = group_into_runs(folders)
-    summaries = [_summarise_run(same) for same in runs]
+    """One summary for each group of runs on the same videos."""
+    summaries = list(map(_summarise, comparable_runs(folders)))
     titles = Counter(summary.title for summary in summaries)
-    for summary, same in zip(summaries, runs, strict=True):
+    for summary in summaries:
         if titles[summary.title] > 1:
-            summary.title += f" ({same[0]})"
+            summary.title += f" ({summary.folders[0].path})"
     return summaries
 
 
-def _summarise_run(folders: list[Path]) -> RunSummary:
-    manifest = read_manifest(folders[0])
-    videos, top5 = manifest["videos"], manifest["experiment"]["top5"]
-    tallies = {SettingKey.of(setting): Tally(top5) for setting in manifest["settings"]}
-    seen = np.zeros((len(videos), len(tallies)), bool)
-    marked: dict[str, set[str]] = {mark: set() for mark in _MARKS}
-    for folder in folders:
-        for place, record in read_records(folder, manifest):
-            if not seen[place]:
-                seen[place] = True
-                tallies[SettingKey.of(record)].add(record)
-                for mark in filter(record.get, _MARKS):
-                    marked[mark].add(record["video"])
+def _summarise(runs: list[Run]) -> RunSummary:
+    videos = dict.fromkeys(video for run in runs for video in run.manifest["videos"])
+    summary = RunSummary(runs[0].manifest["dataset"], runs, {v: n for n, v in enumerate(videos)})
+    uses = Counter(title for run in runs for title in run.manifest["experiment"]["models"])
+    marked: dict[str, set[str]] = {mark: set() for mark in remarks.MARKS}
+    lacking: dict[SettingKey, set[str]] = {}
+    for run in runs:
+        models, place = run.manifest["experiment"]["models"], run.folders[0].path
+        titles = {title: f"{title} ({place})" if uses[title] > 1 else title for title in models}
+        summary.models |= {titles[title]: model for title, model in models.items()}
+        for folder in run.folders:
+            _count(folder, titles, summary, marked)
+        for folder in run.folders:
+            _find_lacking(folder, titles, summary, lacking)
+    _put_in_order(summary)
 
-    skipped = {e["video"]: e["reason"] for f in folders for e in read_entries(f, "skipped")}
-    left_out = [(video, "missing") for video in manifest["missing_before_sampling"]]
-    left_out += [
-        (v, skipped.get(v, "unfinished")) for row, v in enumerate(videos) if not seen[row].all()
-    ]
-    tallies = {key: tally for key, tally in tallies.items() if tally.counts}
-    warnings = [*_unfinished(manifest, folders, left_out), *_doubts(manifest, tallies)]
-    notes = _notes(manifest, int(seen.any(axis=1).sum()), marked, left_out)
-    return RunSummary(manifest["dataset"], manifest, tallies, warnings, notes, left_out)
+    skipped = {
+        entry["video"]: entry["reason"]
+        for folder in summary.folders
+        for entry in read_entries(folder.path, "skipped")
+    }
+    missing = dict.fromkeys(v for run in runs for v in run.manifest["missing_before_sampling"])
+    summary.left_out = [(video, "missing") for video in missing]
+    absent = set().union(*lacking.values())
+    summary.left_out += [(v, skipped.get(v, "unfinished")) for v in videos if v in absent]
+    unfinished = [key for key, names in lacking.items() if not names <= skipped.keys()]
 
-
-def _unfinished(
-    manifest: Record, folders: list[Path], left_out: list[tuple[str, str]]
-) -> list[str]:
-    if not (videos := [video for video, why in left_out if why == "unfinished"]):
-        return []
-    files = [host_file("records", host) for host in range(manifest["hosts"])]
-    absent = [name for name in files if not any((folder / name).exists() for folder in folders)]
-    hint = f" Not found: {', '.join(absent)}." if absent else ""
-    return [
-        f"Unfinished: records are missing for {_some(videos)}.{hint} "
-        "Resume the run, or add the other hosts' folders."
-    ]
+    beaten, helped = remarks.stronger_than_white_box(summary.worst)
+    summary.warnings = remarks.unfinished(runs, summary.left_out, unfinished)
+    summary.warnings += [*remarks.doubts(summary.models, summary.trials), *beaten]
+    summary.notes = remarks.notes(runs, summary.tallies, marked, summary.left_out)
+    summary.notes += [*remarks.shared_clips(summary.tallies, summary.worst), *helped]
+    return summary
 
 
-def _doubts(manifest: Record, tallies: dict[SettingKey, Tally]) -> list[str]:
-    doubts = []
-    for title, model in manifest["experiment"]["models"].items():
-        own = [tally.counts for key, tally in tallies.items() if key.model == title]
-        if own:
-            fullest = max(own, key=lambda counts: counts["clips"])
-            doubts.append(
-                chance_warning(title, fullest["clean_top1"], fullest["clips"], model["classes"])
-            )
-        if flagged := sum(counts["flagged"] for counts in own):
-            doubts.append(
-                f"{title} had a zero gradient, NaN or infinity in {flagged} records, "
-                "which never count as robust."
-            )
-    return [doubt for doubt in doubts if doubt]
+def _count(
+    folder: Folder, titles: dict[str, str], summary: RunSummary, marked: dict[str, set[str]]
+) -> None:
+    experiment = folder.experiment
+    for record in stored_records(folder.path, folder.manifest):
+        video, title = summary.videos[record["video"]], titles[record["model"]]
+        method = experiment["methods"][record["method"]]
+        for trial, verdict, attack in verdicts_in(record, titles):
+            if (tally := summary.trials.get(trial)) is None:
+                is_own = trial.kind == "direct" and trial.victim.crf is None
+                has_top5 = is_own and experiment["top5"] and method["kind"] != "Fewest"
+                length = summary.models[title]["spec"]["num_frames"]
+                tally = summary.trials[trial] = Tally(method, length, has_top5)
+            if video not in tally.outcomes:  # two hosts may both have it
+                tally.add(video, verdict, attack)
+        summary.classes.setdefault(title, {})[video] = record["label_class"]
+        summary.profiles.add(video, title, method, record)
+        for mark in filter(record.get, marked):
+            marked[mark].add(record["video"])
 
 
-def _notes(
-    manifest: Record, evaluated: int, marked: dict[str, set[str]], left_out: list[tuple[str, str]]
-) -> list[str]:
-    notes = [f"Videos evaluated: {evaluated}."]
-    if manifest["experiment"]["targeted"]:
-        notes.append("Targeted: a clip is fooled only if it reaches a wrong class drawn at random.")
-    if manifest["experiment"]["whole_video"]:
-        notes.append("Whole videos were attacked, so N and the changes are the videos' own.")
-    for mark, names in marked.items():
-        notes += [f"Evaluated, but {_MARKS[mark]}: {_some(sorted(names))}."] if names else []
-    for reason in ("missing", "broken"):
-        if videos := [video for video, why in left_out if why == reason]:
-            notes.append(f"Skipped as {reason}: {_some(videos)}.")
-    if unmatched := manifest["unmatched_classes"]:
-        classes = _some(list(unmatched), "class", "classes")
-        notes.append(
-            f"Left out, having no match in the model: {classes}; "
-            f"videos in them: {sum(unmatched.values())}."
+def _find_lacking(
+    folder: Folder, titles: dict[str, str], summary: RunSummary, lacking: dict[SettingKey, set[str]]
+) -> None:
+    """Adds, for each of the folder's settings, those of its videos that have no record."""
+    names = np.array(folder.manifest["videos"], object)
+    numbers = np.array([summary.videos[name] for name in names])
+    for setting in folder.manifest["settings"]:
+        key = SettingKey.of(setting)._replace(model=titles[setting["model"]])
+        tally = summary.trials.get(Trial(Victim(key.model), "direct", key))
+        lacking.setdefault(key, set()).update(
+            names[~np.isin(numbers, tally.videos)] if tally else names
         )
-    return notes
 
 
-def _some(names: list[str], one: str = "video", many: str = "videos") -> str:
-    return f"{len(names)} {one if len(names) == 1 else many} ({first_few(names)})"
+def _put_in_order(summary: RunSummary) -> None:
+    models = list(summary.models)
+    methods = [name for run in summary.runs for name in run.manifest["experiment"]["methods"]]
+
+    def place(trial: Trial) -> tuple[object, ...]:
+        model, method, count, eps = trial.setting
+        victim = models.index(trial.victim.model), trial.victim.crf is not None, trial.victim.crf
+        return *victim, trial.kind, models.index(model), methods.index(method), eps, count
+
+    summary.trials = {trial: summary.trials[trial] for trial in sorted(summary.trials, key=place)}

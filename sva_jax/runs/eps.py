@@ -20,3 +20,10 @@ def parse_eps(text: str | float) -> float:
 def format_eps(eps: float) -> str:
     levels = Fraction(eps * 255).limit_denominator(4)
     return f"{float(levels):g}/255" if float(levels) / 255 == eps else repr(eps)
+
+
+def eps_in_levels(eps: float, is_8_bit: bool) -> float:
+    """A number that `==` can find: 2 for 2/255. An 8-bit clip changes by whole levels alone."""
+    from sva_jax.core.pixels import LEVELS, whole_levels  # `sva --help` waits for no JAX
+
+    return int(whole_levels(eps)) if is_8_bit else round(eps * LEVELS, 6)

@@ -31,12 +31,34 @@ def claimed(
     defaults: Experiment,
     has_begun: Callable[[], bool],
     check_videos: Callable[[Manifest], None],
-    host: int = 0,
 ) -> Iterator[None]:
     """Writes the manifest at `path`, unless another run has begun there.
 
-    `check_videos` gets the earlier manifest. The folder stays locked until the block or this
-    process ends, however it ends.
+    `check_videos` gets the earlier manifest.
+    """
+
+    def resumed() -> Manifest:
+        earlier = read_manifest(path, manifest["version"])
+        if different := differences(earlier["experiment"], manifest["experiment"], defaults):
+            raise another_run(path.parent, f"other {', '.join(different)} (see its {path.name})")
+        check_videos(earlier)
+        return manifest
+
+    with occupied(path, manifest, has_begun, resumed):
+        yield
+
+
+@contextmanager
+def occupied(
+    path: Path,
+    manifest: Manifest,
+    has_begun: Callable[[], bool],
+    resumed: Callable[[], Manifest],
+    host: int = 0,
+) -> Iterator[None]:
+    """Writes `manifest` at `path` or, if a run has begun there, what `resumed` gives.
+
+    The folder stays locked until the block or this process ends, however it ends.
     """
     folder = path.parent
     folder.mkdir(parents=True, exist_ok=True)
@@ -47,10 +69,7 @@ def claimed(
     with lock:
         if has_begun():
             earlier = read_manifest(path, manifest["version"])
-            if different := differences(earlier["experiment"], manifest["experiment"], defaults):
-                raise another_run(folder, f"other {', '.join(different)} (see its {path.name})")
-            check_videos(earlier)
-            manifest = manifest | {key: earlier[key] for key in _OF_THE_START}
+            manifest = resumed() | {key: earlier[key] for key in _OF_THE_START}
         elif path.exists():  # a run that never began may be replaced, but no stranger's file
             read_manifest(path, manifest["version"])
         with staged(path) as draft:

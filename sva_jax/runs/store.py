@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ class SettingKey(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "SettingKey":
-        return cls(*(record[field] for field in cls._fields))
+        return cls(record["model"], record["method"], record["num_frames"], record["eps"])
 
 
 def host_file(kind: str, host: int) -> str:
@@ -35,17 +36,19 @@ def host_file(kind: str, host: int) -> str:
 
 
 def read_manifest(folder: Path) -> Record:
+    """In the present format, whichever it was stored in."""
     manifest = resuming.read_manifest(folder / MANIFEST, FORMAT_VERSION)
-    return {**manifest, "experiment": _IMPLIED | manifest["experiment"]}
-
-
-def with_grid(manifest: Record) -> Record:
-    """Its experiment and its order of settings. If those are equal, so are records' places."""
-    return manifest["experiment"] | {"settings": manifest["settings"]}
+    experiment = _IMPLIED | manifest["experiment"]
+    if isinstance(experiment["methods"], list):  # from before runs could grow
+        names = dict.fromkeys(setting["method"] for setting in manifest["settings"])
+        experiment["methods"] = dict(zip(names, experiment["methods"], strict=False))
+        for key in ("frames", "eps", "videos and labels"):
+            experiment.pop(key, None)
+    return {**manifest, "experiment": experiment}
 
 
 def read_entries(folder: Path, kind: str) -> Iterator[Record]:
-    """Every host's "records", "videos" or "skipped". A line without its end was cut off."""
+    """Every host's entries of one kind, such as "records". A line without its end was cut off."""
     for path in sorted(folder.glob(f"{kind}*.jsonl")):
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
@@ -53,15 +56,20 @@ def read_entries(folder: Path, kind: str) -> Iterator[Record]:
                     yield resuming.parse_versioned(line, f"{path}, line {number},", FORMAT_VERSION)
 
 
-def read_records(folder: Path, manifest: Record) -> Iterator[tuple[tuple[int, int], Record]]:
-    """Each record, after its (video, setting) place in the manifest's grid."""
-    rows = {video: row for row, video in enumerate(manifest["videos"])}
-    columns = {SettingKey.of(setting): n for n, setting in enumerate(manifest["settings"])}
+def stored_records(folder: Path, manifest: Record) -> Iterator[Record]:
+    """Each record, with the verdicts of any models that were added after it."""
+    videos, settings = set(manifest["videos"]), set(map(SettingKey.of, manifest["settings"]))
+    later: dict[tuple[str, SettingKey], list[Record]] = defaultdict(list)
+    for entry in read_entries(folder, "transfers"):
+        later[entry["video"], SettingKey.of(entry)] += entry["transfer"]
     for record in read_entries(folder, "records"):
         video, key = record["video"], SettingKey.of(record)
-        if video not in rows or key not in columns:
+        if video not in videos or key not in settings:
             raise ValueError(f"{folder} has a record from another run, for {video}.")
-        yield (rows[video], columns[key]), record
+        if added := later.get((video, key)):
+            verdicts = added + record.get("transfer", [])
+            record["transfer"] = list({verdict["model"]: verdict for verdict in verdicts}.values())
+        yield record
 
 
 class Store:

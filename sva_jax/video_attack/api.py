@@ -10,7 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from sva_jax.core.classes import check_finite
 from sva_jax.engine.api import search_and_attack
-from sva_jax.engine.checks import check_count
+from sva_jax.engine.checks import check_count, check_model
 from sva_jax.engine.classifier import Classifier
 from sva_jax.files import PathLike
 from sva_jax.video.clips import sample_clip
@@ -37,8 +37,9 @@ def attack_video(
         num_frames: How many of the video's frames may change. One sampled twice counts once.
         label: The true class. The default is the model's prediction.
         target: A class to reach.
-        **options: `eps`, `method`, `loss` and `chunk_size`, as for `search_and_attack`.
+        **options: `eps`, `method`, `top_k`, `loss` and `chunk_size`, as for `search_and_attack`.
     """
+    check_model(model)
     if model.spec is None:
         raise ValueError("To read a video, the model needs a spec.")
     check_count("num_frames", num_frames, 0, model.spec.num_frames)
@@ -49,4 +50,6 @@ def attack_video(
     options["num_frames"] = min(num_frames, len(source.frames))
     options["targets"] = None if target is None else np.array([target])
     found = search_and_attack(source.model, source.frames[None], np.array([label]), key, **options)
-    return source.attacked(jax.tree.map(itemgetter(0), jax.device_get(found)), label, target)
+    return source.attacked(
+        jax.tree.map(itemgetter(0), jax.device_get(found)), label, target, options.get("top_k", 1)
+    )

@@ -1,5 +1,6 @@
 """One attack's outcome with the video that it came from, for measuring and saving."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from sva_jax.files import PathLike
 from sva_jax.video.compression import compress, compressed
 from sva_jax.video.pictures import Picture
 from sva_jax.video.sampling import Footage, SampledClip
+from sva_jax.video.similarity import ssim
 from sva_jax.video.writing import write_clip, write_footage
 
 
@@ -40,6 +42,16 @@ class AttackedClip:
         if attacked.dtype == np.uint8:
             return np.subtract(attacked, clean, dtype=np.int16)
         return np.subtract(attacked, to_unit_range(clean), dtype=np.float64) * LEVELS
+
+    @property
+    def ssim(self) -> float:
+        """The mean over the frames that the attack could choose among. An unchanged one has 1."""
+        before, after, length = self._frames_compared()
+        return 1 - sum(1 - ssim(*pair) for pair in zip(before, after, strict=True)) / length
+
+    def _frames_compared(self) -> tuple[Iterable[np.ndarray], Iterable[np.ndarray], int]:
+        clean = self.sampled.clip[self.frames]
+        return clean, clean + self.differences, len(self.sampled.clip)
 
     @property
     def scores(self) -> list[float]:
@@ -94,6 +106,11 @@ class AttackedVideo(AttackedClip):
     @property
     def size(self) -> int:
         return sum(picture.pixels.size for picture in (self.sampled.pictures or {}).values())
+
+    def _frames_compared(self) -> tuple[Iterable[np.ndarray], Iterable[np.ndarray], int]:
+        pictures = self.sampled.pictures or {}
+        before = (pictures[number].pixels for number in self.changes)
+        return before, (picture.pixels for picture in self.changes.values()), len(pictures)
 
     def write(self, path: PathLike) -> None:
         """Saves it losslessly, with the source's size, timing and sound."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sva_jax.files import local_path
 
-RESULT_FILES = ("adversarial.mkv", "summary.png", "result.json")
+RESULT_FILES = ("adversarial.mkv", "summary.png", "preview.mp4", "result.json")
 
 
 def result_folders(videos: Sequence[Path], out: Path, *, overwrite: bool) -> list[Path]:

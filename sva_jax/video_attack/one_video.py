@@ -1,4 +1,4 @@
-"""One video from start to end: attack it, and save the clip, the record and the picture."""
+"""One video from start to end: attack it, and save the clip, the record and the pictures."""
 
 import dataclasses
 import json
@@ -14,13 +14,15 @@ import numpy as np
 from sva_jax import __version__
 from sva_jax.core.classes import check_finite, top_classes
 from sva_jax.core.pixels import whole_levels
-from sva_jax.core.result import Status
+from sva_jax.core.result import Route, Status
+from sva_jax.core.verdict import decide
 from sva_jax.engine.api import search_and_attack
 from sva_jax.engine.checks import check_count, check_eps
 from sva_jax.engine.classifier import Classifier
 from sva_jax.files import staged
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.names import method_name
+from sva_jax.runs.outcomes import rank_of
 from sva_jax.runs.programs import call_cached, classify
 from sva_jax.video.sampling import SampledClip
 from sva_jax.video_attack.attacked import AttackedClip
@@ -32,7 +34,7 @@ RESULT_VERSION = 2
 
 @dataclass(frozen=True)
 class Settings:
-    """What was asked for. `model` and `weights` are only recorded."""
+    """What was asked for. `model`, `weights` and `defence` are only recorded."""
 
     model: str
     weights: str | None
@@ -43,12 +45,16 @@ class Settings:
     label: int | None = None
     target: int | None = None
     whole_video: bool = False
+    top_k: int = 1
+    defence: str | None = None
 
     def check(self, model: Classifier) -> None:
         """Raises now what the attack would raise on every video."""
         assert model.spec is not None
         check_count("The number of frames", self.num_frames, 0, model.spec.num_frames)
         check_eps(self.eps, np.uint8)
+        if not 1 <= self.top_k < (classes := len(model.class_names or ())):
+            raise ValueError(f"--top-k must be from 1 to {classes - 1}, but is {self.top_k}.")
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,7 @@ class VideoAttack:
         assert names is not None and self.model.spec is not None
         unfooled = "survived" if result.status == Status.OK else "inconclusive"
         outcome = "fooled" if result.success else unfooled
+        change = np.abs(self.attacked.differences)
         return {
             "version": RESULT_VERSION,
             "video": self.video,
@@ -77,10 +84,16 @@ class VideoAttack:
             "frames": self.attacked.frames,
             "source_frames": self.attacked.source_frames,
             "label": names[self.label],
+            "label_source": "prediction" if settings.label is None else "given",
             "target": None if settings.target is None else names[settings.target],
             **_prediction("clean", result.clean_logits, names),
             **_prediction("adversarial", result.logits, names),
-            "largest_change_in_levels": int(np.abs(self.attacked.differences).max(initial=0)),
+            "largest_change_in_levels": int(change.max(initial=0)),
+            "adversarial_rank": rank_of(self.label, np.asarray(result.logits)),
+            "mean_change_in_levels": float(change.sum()) / self.attacked.size,
+            "ssim": self.attacked.ssim,
+            "route": Route(int(result.route)).name.lower(),
+            "queries": int(result.queries),
             "status": Status(int(result.status)).name.lower(),
             "forward_passes": int(result.forward_passes),
             "gradient_passes": int(result.gradient_passes),
@@ -90,12 +103,14 @@ class VideoAttack:
             "settings": {
                 "model": settings.model,
                 "weights": settings.weights,
+                "defence": settings.defence,
                 "spec": dataclasses.asdict(self.model.spec),
                 "method": method_name(settings.method),
                 "method_parts": settings.method.to_dict(),
                 "num_frames": settings.num_frames,
                 "eps": settings.eps,
                 "eps_in_levels": int(whole_levels(settings.eps)),
+                "top_k": settings.top_k,
                 "whole_video": settings.whole_video,
                 "seed": settings.seed,
                 "sva_jax": __version__,
@@ -105,15 +120,20 @@ class VideoAttack:
 
     def save(self, folder: Path, *, overwrite: bool = False) -> None:
         """Writes `RESULT_FILES`: all of them, or none."""
-        from sva_jax.video_attack.summary_figure import draw_summary  # Matplotlib loads slowly
+        from sva_jax.video_attack import preview  # Matplotlib loads slowly
+        from sva_jax.video_attack.summary_figure import draw_summary
 
         record = self.record()
         with staged(folder, merge=overwrite) as draft:
             draft.mkdir()
-            clip_file, figure_file, record_file = (draft / name for name in RESULT_FILES)
+            clip_file, figure_file, preview_file, record_file = (
+                draft / name for name in RESULT_FILES
+            )
             self.attacked.write(clip_file)
             clean, names = self.attacked.sampled.clip, self.model.class_names or ()
             figure_file.write_bytes(draw_summary(record, clean, self.attacked.result, names))
+            changed = np.asarray(self.attacked.result.adversarial)
+            preview.write_mp4(preview_file, preview.slides(record, clean, changed))
             record_file.write_text(
                 json.dumps(record, indent=2, ensure_ascii=False, allow_nan=False) + "\n",
                 "utf-8",
@@ -126,15 +146,18 @@ def start_attack(
 ) -> Callable[[], VideoAttack]:
     """Returns once the attack is compiled and running. Call the result to wait for it."""
     source = Source(model, sampled) if settings.whole_video else None
+    top_k, target = settings.top_k, settings.target
     logits = source.clean_logits if source else classify(model, sampled.clip)
     check_finite(logits, video)
     prediction = int(logits.argmax())
     label = prediction if settings.label is None else settings.label
     reason = None
-    if prediction == settings.target:
+    if target is not None and decide(logits, logits, label, target, top_k=top_k).success:
         reason = "the prediction is already the target"
-    elif prediction != label:
+        reason = reason if top_k == 1 else f"the target is already in the top {top_k}"
+    elif decide(logits, logits, label, top_k=top_k).success:
         reason = "the clip is already misclassified"
+        reason = reason if top_k == 1 else f"the label is already out of the top {top_k}"
     victim, frames = (source.model, source.frames) if source else (model, sampled.clip)
     running = call_cached(
         search_and_attack,
@@ -145,13 +168,14 @@ def start_attack(
         num_frames=0 if reason else min(settings.num_frames, len(frames)),
         eps=np.float32(settings.eps),
         method=settings.method,
-        targets=None if settings.target is None else np.array([settings.target]),
+        targets=None if target is None else np.array([target]),
+        top_k=top_k,
     )
 
     def wait() -> VideoAttack:
         result = jax.tree.map(itemgetter(0), jax.device_get(running))
         attacked = (
-            source.attacked(result, label, settings.target)
+            source.attacked(result, label, target, top_k=top_k)
             if source
             else AttackedClip(result, sampled)
         )

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from sva_jax.core.result import Result
+from sva_jax.core.result import Result, Status
 from sva_jax.core.verdict import decide
 from sva_jax.engine.classifier import Classifier
 from sva_jax.runs.programs import classify
+from sva_jax.runs.rulings import ruling
 from sva_jax.video.resize import Taps
 from sva_jax.video.sampling import SampledClip
 from sva_jax.video_attack.attacked import AttackedVideo
@@ -44,7 +45,9 @@ class Source:
     def clean_logits(self) -> np.ndarray:
         return classify(self._model, self._sampled.clip)
 
-    def attacked(self, found: Result, label: int, target: int | None) -> AttackedVideo:
+    def attacked(
+        self, found: Result, label: int, target: int | None, top_k: int = 1
+    ) -> AttackedVideo:
         """From the result on `frames`. It is judged again, on the clips that the files give."""
         chosen, changes = found.frames[found.frames >= 0], {}
         for frame, number in zip(chosen, self._numbers[chosen].tolist(), strict=True):
@@ -52,8 +55,11 @@ class Source:
             pixels[self._window] = found.adversarial[frame][self._unpadded]
             changes[number] = self._pictures[number]._replace(pixels=pixels)
         clip = self._sampled.clip_after(changes)
-        logits = classify(self._model, clip)
-        verdict = decide(self.clean_logits, logits, label, target, found.status)  # type: ignore[arg-type]
+        logits, is_sure = ruling(self._model, clip, jax.random.key(1), label, target, top_k)
+        status = found.status if is_sure else Status.UNDECIDED
+        # A random model's are from the engine's draws, of the very same clip.
+        clean_logits = found.clean_logits if self._model.random else self.clean_logits
+        verdict = decide(clean_logits, logits, label, target, status, top_k)  # type: ignore[arg-type]
         as_clip: dict[str, Any] = {
             "frames": self._first_places[chosen],
             "mask": found.mask[self._sources],

@@ -11,65 +11,76 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from sva_jax.core.classes import top_classes
 from sva_jax.core.result import Result
-from sva_jax.figures import png, shortened
+from sva_jax.figures import rendered, shortened, wrapped
+from sva_jax.runs.scores import score_name, score_title
+from sva_jax.video_attack.showing import CHOSEN, LABEL, PLAIN, gain_of, magnified
 
-_PLAIN, _CHOSEN, _LABEL = "#b8c0c8", "#d55e00", "#0072b2"
-_MOST_FRAMES_SHOWN = 8
+_MOST_FRAMES_SHOWN = 4
+_CLASSES_SHOWN = 5
+_FRAME, _CHARTS = 2.7, 2.5  # inches
 
 
 def draw_summary(
     record: dict[str, Any], clean: np.ndarray, result: Result, class_names: Sequence[str]
 ) -> bytes:
     """A PNG. `record` is result.json's content, and `result` that of one clip."""
+    shown = record["frames"][:_MOST_FRAMES_SHOWN] or [len(clean) // 2]
+    frames_height = 3 * _FRAME if len(shown) > 1 else 1.4 * _FRAME
 
     def draw(figure: Figure) -> None:
-        figure.suptitle(_title(record), fontsize=12)
-        layout = figure.add_gridspec(2, 2, height_ratios=[2, 4.2], width_ratios=[frames_width, 5])
-        _draw_scores(figure.add_subfigure(layout[0, :]).subplots(), record)
-        frames_panel = figure.add_subfigure(layout[1, 0])
-        _draw_frames(frames_panel, record, clean, np.asarray(result.adversarial), shown)
-        before, after = figure.add_subfigure(layout[1, 1]).subplots(2, 1, sharex=True)
-        _draw_prediction(before, "Before", result.clean_logits, class_names, record["label"])
-        _draw_prediction(after, "After", result.logits, class_names, record["label"])
+        figure.suptitle(_title(record), fontsize=13)
+        rows = figure.add_gridspec(2, 1, height_ratios=[frames_height, _CHARTS])
+        frames, charts = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
+        _draw_frames(frames, record, clean, np.asarray(result.adversarial), shown)
+        scores, before, after = charts.subplots(1, 3, width_ratios=[2, 1, 1])
+        _draw_scores(scores, record)
+        kept = record["label"], record["clean_class"], record["target"]
+        _draw_prediction(before, "Before", result.clean_logits, class_names, kept)
+        _draw_prediction(after, "After", result.logits, class_names, kept)
 
-    shown = record["frames"][:_MOST_FRAMES_SHOWN] or [len(clean) // 2]
-    frames_width = 1.45 * len(shown) + 0.4
-    return png(draw, width=max(9, frames_width + 5), height=7)
+    return rendered(draw, 4 * _FRAME + 0.6, frames_height + _CHARTS + 0.7)["png"]
 
 
 def _title(record: dict[str, Any]) -> str:
     settings = record["settings"]
     verdict = {
         "fooled": f"fooled: {record['clean_class']} → {record['adversarial_class']}",
-        "survived": f"not fooled: {record['adversarial_class']}",
+        "survived": f"survived: {record['adversarial_class']}",
         "inconclusive": f"inconclusive: {record['status'].replace('_', ' ')}",
         "nothing to attack": f"nothing to attack: {record['reason']}",
     }[record["outcome"]]
     if record["target"] is not None:
         verdict += f" (target: {record['target']})"
+    if settings["top_k"] > 1:
+        verdict += f" (goal: top {settings['top_k']})"
+    model = " + ".join(filter(None, [settings["model"], settings["defence"]]))
     how = (
-        f"{settings['model']}, {settings['method']}, {len(record['frames'])} of "
+        f"{model}, {settings['method']}, {len(record['frames'])} of "
         f"{len(record['scores'])} frames, eps {settings['eps_in_levels']}/255"
     )
-    return f"{shortened(PurePath(record['video']).name, 70)} ({how})\n{shortened(verdict, 110)}"
+    heading = f"{shortened(PurePath(record['video']).name, 70)} ({shortened(how, 120)})"
+    return f"{wrapped(heading, 100)}\n{shortened(verdict, 100)}"
 
 
 def _draw_scores(axes: Axes, record: dict[str, Any]) -> None:
     scores, frames = np.array(record["scores"]), record["frames"]
-    axes.set(xlabel="Frame of the clip", xlim=(-0.7, len(scores) - 0.3))
+    axes.set(
+        xlabel="Frame of the clip; the attacked ones are orange", xlim=(-0.7, len(scores) - 0.3)
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if scores.any():
         # FRI's scores are losses, often far below zero: bars from zero would all look alike.
         floor = 0 if scores.min() >= 0 else scores.min() - 0.1 * (np.ptp(scores) or 1)
         heights = scores - floor
-        axes.set_ylabel("Score on the clean clip")
+        name = score_name(record["settings"]["method_parts"], record["route"])
+        axes.set_title(wrapped(score_title(name), 60), fontsize=10)
     else:
         floor, heights = 0, np.ones_like(scores)
-        axes.set(yticks=[], ylabel="No scores")
-    axes.bar(range(len(scores)), heights, bottom=floor, color=_PLAIN)
+        axes.set_yticks([])
+        axes.set_title("This method gives no scores", fontsize=10)
+    axes.bar(range(len(scores)), heights, bottom=floor, color=PLAIN)
     if frames:
-        axes.bar(frames, heights[frames], bottom=floor, color=_CHOSEN, label="Attacked frames")
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), frameon=False)
+        axes.bar(frames, heights[frames], bottom=floor, color=CHOSEN)
 
 
 def _draw_frames(
@@ -79,32 +90,36 @@ def _draw_frames(
     attacked: np.ndarray,
     shown: list[int],
 ) -> None:
-    gain = 127 // max(record["largest_change_in_levels"], 1)
-    grid = panel.subplots(3, len(shown), squeeze=False)
-    for column, frame in zip(grid.T, sorted(shown), strict=True):
-        change = attacked[frame].astype(int) - clean[frame]
-        pictures = clean[frame], attacked[frame], np.clip(128 + gain * change, 0, 255)
-        for axes, picture in zip(column, pictures, strict=True):
-            axes.imshow(
-                picture.astype(np.uint8), interpolation="nearest" if len(picture) < 100 else None
-            )
-            axes.set(xticks=[], yticks=[], frame_on=False)
-        column[0].set_title(f"Frame {frame}", fontsize=10)
+    """A column for each frame, or one row if there is only one."""
+    gain = gain_of(record)
     names = "Clean", "Attacked", f"Change \N{MULTIPLICATION SIGN} {gain}"
-    for axes, name in zip(grid[:, 0], names, strict=True):
-        axes.set_ylabel(name)
+    grid = panel.subplots(3, len(shown)).T if len(shown) > 1 else [panel.subplots(1, 3)]
+    for column, frame in zip(grid, sorted(shown), strict=True):
+        pictures = clean[frame], attacked[frame], magnified(clean[frame], attacked[frame], gain)
+        for axes, picture, name in zip(column, pictures, names, strict=True):
+            axes.imshow(picture, interpolation="nearest" if len(picture) < 100 else None)
+            axes.set(xticks=[], yticks=[], frame_on=False, title=f"{name}, frame {frame}")
+            axes.title.set_fontsize(10)
     if len(record["frames"]) > len(shown):
-        panel.supxlabel(f"The first {len(shown)} frames picked", fontsize=10)
+        picked = f"The first {len(shown)} of the {len(record['frames'])} frames picked"
+        panel.supxlabel(picked, fontsize=10)
 
 
 def _draw_prediction(
-    axes: Axes, title: str, logits: Any, class_names: Sequence[str], label: str
+    axes: Axes, title: str, logits: Any, class_names: Sequence[str], kept: Sequence[str | None]
 ) -> None:
-    best = top_classes(logits, class_names, 5)
-    colours = [_LABEL if entry["class"] == label else _PLAIN for entry in best]
-    bars = axes.barh(range(len(best)), [entry["probability"] for entry in best], color=colours)
-    axes.bar_label(bars, fmt="{:.1%}", padding=3)
-    axes.set_yticks(range(len(best)), [shortened(entry["class"], 26) for entry in best])
-    axes.set(title=title, xlim=(0, 1.25), xticks=[0, 0.5, 1])
+    """The likeliest classes, and those of `kept` wherever they rank. Its first is the label."""
+    ranked = list(enumerate(top_classes(logits, class_names, len(class_names)), 1))
+    always = [(rank, entry) for rank, entry in ranked if entry["class"] in kept][: len(kept)]
+    others = [pair for pair in ranked[:_CLASSES_SHOWN] if pair not in always]
+    shown = sorted(always + others[: _CLASSES_SHOWN - len(always)], key=lambda pair: pair[0])
+    for place, (rank, entry) in enumerate(shown):
+        is_label, probability = entry["class"] == kept[0], entry["probability"]
+        axes.barh(place, probability, 0.3, color=LABEL if is_label else PLAIN, align="edge")
+        style: Any = {"color": LABEL if is_label else "black", "fontsize": 9, "va": "bottom"}
+        axes.text(0, place - 0.04, f"{rank}. {shortened(entry['class'], 24)}", **style)
+        axes.text(1, place - 0.04, f"{probability:.1%}", ha="right", **style)
+    axes.set(title=title, xlim=(0, 1), ylim=(_CLASSES_SHOWN - 0.5, -0.7), yticks=[])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.invert_yaxis()
+    axes.spines["left"].set_visible(False)
+    axes.title.set_fontsize(10)

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from unittest.mock import Mock
 
+import av
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -39,11 +40,38 @@ def record_in(folder):
     return json.loads((folder / "result.json").read_text())
 
 
-def test_demo(run, tmp_path, monkeypatch):
+def test_demo(run, tmp_path, monkeypatch, demo_model):
     monkeypatch.chdir(tmp_path)
     for folder in ("sva-demo", "sva-demo-2"):
         assert run("demo")[0] == 0
-        assert record_in(tmp_path / folder)["success"]
+        record = record_in(tmp_path / folder)
+        assert record["success"] and record["largest_change_in_levels"] == 2
+        clean = sva.read_clip(tmp_path / folder / "growing.mkv", demo_model.spec)
+        assert np.ptp(clean[..., 0], axis=(1, 2)).min() > 100  # so the flower stays as it was
+
+
+def test_the_preview_plays_anywhere_and_marks_the_chosen_frames(run, video, tmp_path):
+    options = (
+        "--defence",
+        "BitDepth(bits=7)",
+        "--spec",
+        "stride=2,resize=36",
+        "--method",
+        "mog+fgsm",
+    )
+    code, output, _ = run("attack", video, *DEMO, *options, "--out", tmp_path)
+    record, path = record_in(tmp_path / video.stem), tmp_path / video.stem / "preview.mp4"
+    assert code == 0 and "the model's prediction" in output and "evidence" in output
+    assert (record["label_source"], record["settings"]["spec"]["resize"]) == ("prediction", 36)
+    assert record["settings"]["defence"] == "BitDepth(bits=7)"
+    assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")
+    with av.open(path) as container:
+        codec = container.streams.video[0].codec_context
+        assert (codec.name, codec.pix_fmt) == ("h264", "yuv420p")
+        pictures = np.stack([f.to_ndarray(format="rgb24")[200] for f in container.decode(video=0)])
+    is_marked = pictures[:, 349, 2] < 100  # the attacked panel's orange border
+    expected = [[True] * 10 if n in record["frames"] else [False] * 3 for n in range(16)]
+    assert is_marked.tolist() == [flag for held in expected for flag in held]
 
 
 def test_attack_saves_what_it_reports(run, video, tmp_path, demo_model):
@@ -116,7 +144,7 @@ def test_one_broken_video_does_not_stop_the_rest(run, video, tmp_path):
     [
         (("--frames", 17), "from 0 to the clip's 16 frames"),
         (("--frames", "few"), "whole number or 'fewest'"),
-        (("--frames", "fewest", "--method", "mog+pgd"), "Only the method auto"),
+        (("--frames", "fewest", "--method", "mog+pgd"), "Only the methods auto"),
         (("--effort", 9, "--method", "l21"), "is for the method auto"),
         (("--eps", "2"), "write 2/255"),
         (("--eps", "0,01"), "must look like 2/255"),
@@ -124,6 +152,10 @@ def test_one_broken_video_does_not_stop_the_rest(run, video, tmp_path):
         (("--method", "fri"), "Unknown method"),
         (("--label", "lfet"), "nearest are 'left'"),
         (("--target", "8"), "out of range"),
+        (("--top-k", 8), "from 1 to 7"),
+        (("--defence", "blur"), "Known kinds"),
+        (("--spec", "crop"), "FIELD=VALUE"),
+        (("--spec", "corp=16"), "corp"),
         (("--model", "c3d"), "Unknown model"),
         (("--weights", "nowhere"), "no weights at"),
     ],

@@ -17,6 +17,7 @@ from sva_jax.engine.api import sweep
 from sva_jax.evaluation.config import load_config
 from sva_jax.runs.model_config import ModelConfig
 from sva_jax.video import decoding
+from sva_jax.video.similarity import ssim
 from tests import toys
 from tests.toys import KEY, records
 
@@ -69,6 +70,7 @@ def test_records_describe_the_saved_clips(videos, tmp_path):
         assert record["adversarial_rank"] == (logits >= logits[record["label"]]).sum()
         assert record["largest_change"] == 8 / 255
         assert record["mean_change"] == pytest.approx(change.mean() / 255)
+        assert record["ssim"] == pytest.approx(np.mean(list(map(ssim, clean, attacked))))
         assert record["psnr"] == pytest.approx(
             20 * np.log10(255 / np.sqrt(np.square(change).mean()))
         )
@@ -86,15 +88,13 @@ def test_float_pixels_are_not_rounded(videos, tmp_path):
     assert [record["largest_change"] for record in found] == pytest.approx([0.5 / 255] * 14, 1e-3)
 
 
-def test_auto_stops_early_only_if_top_1_is_all_that_counts(videos, tmp_path):
-    options = {"methods": sva.Auto(effort=6), "frames": 3, "eps": "40/255"}
-    passes = {
-        top5: {
-            r["gradient_passes"] for r in records(evaluate(videos, folder, top5=top5, **options))
-        }
-        for top5, folder in [(True, tmp_path / "a"), (False, tmp_path / "b")]
-    }
-    assert passes[True] == {6} and min(passes[False]) < 6
+def test_auto_stops_early_unless_another_model_judges_it(videos, tmp_path):
+    options = {"methods": sva.Auto(effort=6), "frames": 3, "eps": "40/255", "whole_video": False}
+    models = ["toy", {"name": "toy", "title": "judge", "attack": False}]
+    alone = records(evaluate(videos, tmp_path / "a", **options))
+    judged = records(evaluate(videos, tmp_path / "b", models=models, transfer=True, **options))
+    assert {r["gradient_passes"] for r in judged} == {6}
+    assert min(r["gradient_passes"] for r in alone) < 6
 
 
 def test_each_video_is_decoded_once_and_nothing_recompiles(
@@ -119,7 +119,7 @@ def test_a_run_cut_at_any_byte_resumes_to_the_same_records(videos, unbroken, tmp
     moved = shutil.copytree(videos, tmp_path / "moved")
     evaluate(moved, tmp_path, on_progress=lambda *counts: progress.append(counts))
     assert records(tmp_path) == records(unbroken)
-    assert progress[-1] == (7 * 6 - kept.count(b"\n"),) * 2
+    assert (progress[0], progress[-1]) == ((kept.count(b"\n"), 7 * 6), (7 * 6, 7 * 6))
     assert path.read_bytes().startswith(kept[: kept.rfind(b"\n") + 1])
 
 
@@ -142,8 +142,7 @@ def test_a_full_disk_names_itself_and_resumes(videos, unbroken, tmp_path, monkey
     ("change", "cause"),
     [
         ({"seed": 1}, "seed"),
-        ({"eps": "4/255"}, "eps"),
-        ({"limit": 3}, "videos and labels"),
+        ({"loss": "cross_entropy"}, "loss"),
         ({"model": toys.reads_videos(toys.perceptron(seed=2))}, "models"),
     ],
 )
@@ -203,10 +202,8 @@ def test_a_class_without_a_match_is_refused_mapped_or_skipped(videos, tmp_path):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ({"after": jax.nn.softmax}, "before its softmax"),
         ({"before": lambda x: x + np.random.default_rng().normal(size=x.shape)}, "two answers"),
         ({"before": lambda x: x - x.mean(axis=0) / 2}, "others in its batch"),
-        ({"before": jax.lax.stop_gradient}, "gradient is zero"),
     ],
 )
 def test_a_faulty_model_is_refused_before_the_run(videos, tmp_path, fault, message):

@@ -59,7 +59,7 @@ def test_counts_over_two_hosts(hosts):
         "attacked_top1": 0.2,
         "attacked_top5": 0.6,
     }
-    expected |= {"flagged": 1, "began_correct": 4, "fooled": 2, "success_low": 0.15004, "cost": 1}
+    expected |= {"flagged": 1, "began_correct": 4, "fooled": 2, "success_low": 0.20766, "cost": 1}
     assert {name: float(row[name]) for name in expected} == pytest.approx(expected, abs=1e-5)
     assert len(run.warnings) == 1 and "never count as robust" in run.warnings[0]
 
@@ -83,7 +83,7 @@ def test_names_stay_text(hosts, run, tmp_path):
     parser.handle_data = cells.append
     parser.feed(read[".html"])
     assert NAME in cells and "<b>" not in read[".html"]
-    assert read[".html"].count('src="data:image/png') == read[".html"].count("src=") == 2
+    assert read[".html"].count('src="data:image/png') == read[".html"].count("src=") == 3
     assert f"'{NAME},'{NAME}," in read[".csv"]
     assert r"=\<b\>\$x^\$ \& 50% \[red\]\|\\input\_{y}" in read[".md"]
     assert r"\& 50\% {[}red{]}\textbar{}\textbackslash{}input\_\{y\}" in read[".tex"]

@@ -170,7 +170,7 @@ def test_evaluation_judges_the_saved_result_after_compression_and_transfer(
 
     sva.write_report(tmp_path)
     for name, column, values in [
-        ("compression", "crf", ["", "5", "51"]),
+        ("compression", "crf", ["", "5", "5", "51", "51"]),
         ("transfer", "judge", ["one", "other"]),
     ]:
         rows = list(csv.DictReader((tmp_path / f"report/{name}.csv").read_text().splitlines()))
