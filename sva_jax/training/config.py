@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from sva_jax.runs.config_files import ConfigTable
 from sva_jax.runs.data_config import DataConfig
 from sva_jax.runs.model_config import ModelConfig
+from sva_jax.training.hardening import AttackConfig
 from sva_jax.training.step import sgd
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -19,6 +20,7 @@ class Config(ConfigTable):
     data: DataConfig
     validation: DataConfig | None = None
     model: ModelConfig = ModelConfig()
+    attack: AttackConfig | None = None
     train: Literal["all", "head"] = "all"
     batch_norm: Literal["update", "frozen"] = "update"
     epochs: PositiveInt = 50

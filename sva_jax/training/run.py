@@ -82,6 +82,8 @@ def finetune(
     if has_begun:
         earlier = read_manifest(folder / MANIFEST, FORMAT_VERSION)["experiment"]["model"]
         model = sampling_as_before(model, earlier, settings.model.spec)
+    if settings.attack:
+        settings.attack.check(model)
     videos, held_out = training_and_validation(settings, model.class_names or (), warn)
     manifest = _manifest(settings, model, videos)
     model = with_head_for(videos, model, settings.seed)
@@ -121,7 +123,11 @@ def finetune(
         for clips, positions in training_batches(
             videos, model.spec, settings.batch_size, steps, **options
         ):
-            state, progress = take_step(state, *jax.device_put((clips, labels[positions]), split))
+            clips, classes = jax.device_put((clips, labels[positions]), split)
+            if settings.attack:
+                model = dataclasses.replace(model, params=state.variables)
+                clips = settings.attack.attacked(model, clips, classes, settings.seed, log.step)
+            state, progress = take_step(state, clips, classes)
             log.add(*map(float, progress))
             if is_epochs_end := log.step % steps_per_epoch == 0:
                 model = dataclasses.replace(model, params=state.variables)
