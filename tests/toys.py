@@ -11,6 +11,7 @@ import sva_jax as sva
 from sva_jax.datasets.motions import MOTIONS, draw_motion
 
 SHAPE = (6, 4, 4, 3)
+WIDE_SHAPE = (4, 16, 16, 3)
 KEY = jax.random.key(0)
 
 
@@ -32,6 +33,13 @@ def linear(seed=0, classes=2):
 
 def perceptron(seed=0):
     return sva.Classifier(_perceptron, (_normal(seed, np.prod(SHAPE), 16) / 3, _normal(1, 16, 5)))
+
+
+def wide():
+    """Has enough pixels that noise gains far less than a gradient does."""
+    return sva.Classifier(
+        _perceptron, (_normal(0, np.prod(WIDE_SHAPE), 16) / 30, _normal(1, 16, 5))
+    )
 
 
 def _convolutional(weights, clips):

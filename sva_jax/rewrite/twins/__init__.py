@@ -13,7 +13,7 @@ from jax import Array
 from sva_jax.core.shapes import Clip, Forward
 from sva_jax.rewrite.program import Program, nested, trace
 from sva_jax.rewrite.twins.front import bridge_front
-from sva_jax.rewrite.twins.head import open_head
+from sva_jax.rewrite.twins.head import cut_head, open_head
 from sva_jax.rewrite.twins.steps import OPAQUE, pass_through
 
 _Step = Callable[[Program], Program | None]
@@ -32,9 +32,9 @@ def seen_through(forward: Forward, like: Clip, key: Array) -> Forward | None:
 
 
 def bypassed(forward: Forward, like: Clip, key: Array) -> Forward | None:
-    """Trusts less: no gradient of any preprocessing, no custom rule, and no saturated unit."""
-    steps = partial(bridge_front, keeps_values=True), partial(pass_through, distrusts=True)
-    return _twin((open_head, *steps), forward, like, key)
+    """Trusts less: no preprocessing's gradient, head, custom rule or saturated unit."""
+    steps = partial(pass_through, distrusts=True), partial(bridge_front, keeps_values=True)
+    return _twin((cut_head, *steps), forward, like, key)
 
 
 def unaware(forward: Forward, like: Clip, key: Array) -> Forward | None:

@@ -12,10 +12,9 @@ from jax import Array, lax
 from jax.extend.core import Var
 
 from sva_jax.rewrite.hoisting import dependent
-from sva_jax.rewrite.program import Equation, Program, bind, is_float, shapes, trace, variables
-from sva_jax.rewrite.twins.seen import ARITHMETIC, MOVING
+from sva_jax.rewrite.program import Equation, Program, bind, is_float, shapes, variables
+from sva_jax.rewrite.twins.seen import LINEAR, flattened, retraced
 
-_LINEAR = ARITHMETIC | MOVING | {"convert_element_type"}
 _RIDGE = 1e-4  # a grey video's colours are all one
 
 
@@ -26,11 +25,7 @@ class _Front(NamedTuple):
 
 def bridge_front(program: Program, *, keeps_values: bool) -> Program | None:
     """With `keeps_values` only the gradient takes the bridge (BPDA, Athalye et al. 2018)."""
-    examples = [variable.aval for variable in program.inputs]
-    flat, colours = (
-        trace(lambda *inputs: program.run(inputs), *examples)[0],
-        shapes(program.inputs)[0][-1],
-    )
+    flat, colours = flattened(program), shapes(program.inputs)[0][-1]
     if not (fronts := _fronts(flat, colours)):
         return None
 
@@ -52,7 +47,7 @@ def bridge_front(program: Program, *, keeps_values: bool) -> Program | None:
 
         return flat.run([crossed(flat.inputs[0], clip), key], rule)[0]
 
-    return trace(twin, *examples)[0]
+    return retraced(flat, twin)
 
 
 def _fronts(program: Program, colours: int) -> list[_Front]:
@@ -69,7 +64,7 @@ def _fronts(program: Program, colours: int) -> list[_Front]:
     def is_linear(equation: Equation) -> bool:
         name, count = equation.primitive.name, len(varying.intersection(variables(equation.invars)))
         is_product = name in ("mul", "div") and count > 1
-        return name in _LINEAR and not is_product and is_float(equation.outvars[0].aval)
+        return name in LINEAR and not is_product and is_float(equation.outvars[0].aval)
 
     fronts, reached = [], -1
     for (first, start), *_, (last, end) in (found for found in pictures.values() if found[1:]):

@@ -6,14 +6,17 @@ exact. A last function that keeps the classes' order is left out.
 
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sva_jax.rewrite.program import Equation, Program, bind, is_float, shapes, trace
-from sva_jax.rewrite.twins.seen import ARITHMETIC, RESHAPING
+from sva_jax.rewrite.derivatives import CUSTOM_CALLS
+from sva_jax.rewrite.hoisting import dependent
+from sva_jax.rewrite.program import Equation, Program, bind, body, is_float, shapes, variables
+from sva_jax.rewrite.twins.seen import ARITHMETIC, LINEAR, RESHAPING, flattened, retraced
 
 _ORDERED = ("tanh", "erf", "atan", "round", "floor", "ceil", "max", "min", "clamp")
 
@@ -35,7 +38,7 @@ def open_head(program: Program) -> Program | None:
         found.append(opened := _opened(logits))
         return _plain(logits) if opened is None else opened
 
-    traced = trace(twin, *(variable.aval for variable in program.inputs))[0]
+    traced = retraced(program, twin)
     return None if found[-1] is None else traced
 
 
@@ -44,6 +47,10 @@ def _rule(classes: int, equation: Equation, *inputs: Any) -> Sequence[Any]:
     if not any(isinstance(x, _Value) for x in inputs):
         return outputs
     first = inputs[0]
+    if equation.primitive.name in CUSTOM_CALLS and shapes(equation.invars)[0][-1:] == (classes,):
+        inner = body(equation).run(inputs, partial(_rule, classes))  # such as a softmax's
+        pairs = zip(outputs, inner, strict=True)
+        return [x._replace(value=y) if isinstance(x, _Value) else y for y, x in pairs]
     if equation.primitive.name == "argmax" and first.value.shape[-1] == classes:
         return [_Value(outputs[0], ranked=_best(first))]
     if len(outputs) != 1 or outputs[0].shape[-1:] not in [(), (1,), (classes,)]:
@@ -73,8 +80,9 @@ def _forms(equation: Equation, inputs: Sequence[Any], output: Array) -> _Value:
     if is_alone and name in _ORDERED:
         return _Value(output, opened=_best(x), log=x.log)
     if is_alone and name in ARITHMETIC:
-        is_positive = name in ("add", "mul") or inputs[0] is x
-        return _Value(output, on(_opened(x)), _log(equation, inputs) if is_positive else None)
+        log, is_reciprocal = _log(equation, inputs), name == "div" and inputs[0] is not x
+        opened = None if is_reciprocal else on(_opened(x) if log is None else x.opened)
+        return _Value(output, opened, log)
     return _Value(output, log=_log(equation, inputs))
 
 
@@ -114,3 +122,25 @@ _ON_LOGS: dict[str, Any] = {
     "div": jnp.subtract,
     "reduce_sum": jax.nn.logsumexp,
 }
+
+
+def cut_head(program: Program) -> Program | None:
+    """Leaves out all that follows the last layer and its linear steps, whatever that is."""
+    flat = flattened(program)
+    (shape,), equations = shapes(flat.outputs), dependent(flat, flat.inputs[:1])
+    varying = {flat.inputs[0], *(y for equation in equations for y in equation.outvars)}
+    raw: list[Any] = []
+    for equation in equations:
+        name, inputs = equation.primitive.name, varying.intersection(variables(equation.invars))
+        is_layer = name == "dot_general" or any(
+            size[-1:] not in [(), (1,), shape] and prod(size) > shape[0]
+            for size in shapes([*inputs])
+        )
+        is_linear = name in LINEAR | {"reduce_sum"} and inputs <= {*raw}
+        if is_layer or is_linear:
+            raw += equation.outvars
+    logits = [y for y in raw if prod(y.aval.shape) == shape[0] and is_float(y.aval)]
+    if not logits or flat.outputs[0] in raw:
+        return None
+    cut = flat._replace(outputs=logits[-1:])
+    return retraced(flat, lambda *inputs: cut.run(inputs)[0].reshape(shape).astype(jnp.float32))

@@ -1,16 +1,18 @@
 """A value that depends on the clip, and the gradient that reaches it or could."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sva_jax.rewrite.program import Equation, is_float
+from sva_jax.rewrite.program import Equation, Program, trace
 
 ARITHMETIC = frozenset(["add", "sub", "mul", "div", "neg"])
 # Primitives that only move values about: those of one array, and all of them.
 RESHAPING = frozenset(["reshape", "squeeze", "broadcast_in_dim", "transpose", "slice", "copy"])
 MOVING = RESHAPING | {"rev", "concatenate", "stack", "tile", "pad"}
+LINEAR = ARITHMETIC | MOVING | {"convert_element_type"}
 
 
 class Seen(NamedTuple):
@@ -44,7 +46,7 @@ def can_move(x: Any) -> bool:
 
 def holds_gradient(x: Any) -> bool:
     """A cotangent would underflow in a float of 8 bits."""
-    return is_float(x) and x.dtype.itemsize > 1
+    return jnp.issubdtype(x.dtype, jnp.inexact) and x.dtype.itemsize > 1
 
 
 def moving(x: Any) -> Array:
@@ -62,3 +64,13 @@ def settled(x: Any) -> Any:
     if not isinstance(x, Seen) or x.slope is None or not holds_gradient(x.value):
         return x
     return Seen(x.value + x.slope.astype(x.value.dtype), is_twin=True)
+
+
+def retraced(program: Program, function: Callable[..., Array]) -> Program:
+    """The program of another function of the same inputs."""
+    return trace(function, *(variable.aval for variable in program.inputs))[0]
+
+
+def flattened(program: Program) -> Program:
+    """With the equations of each `jit` in its place."""
+    return retraced(program, lambda *inputs: program.run(inputs)[0])

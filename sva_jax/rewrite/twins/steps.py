@@ -21,7 +21,6 @@ from sva_jax.rewrite.program import (
     nested,
     scan_operands,
     shapes,
-    trace,
 )
 from sva_jax.rewrite.twins import slopes
 from sva_jax.rewrite.twins.seen import (
@@ -31,6 +30,7 @@ from sva_jax.rewrite.twins.seen import (
     holds_gradient,
     moving,
     output_like,
+    retraced,
     settled,
     slope_of,
     value_of,
@@ -52,7 +52,7 @@ def pass_through(program: Program, *, distrusts: bool = False) -> Program | None
         found.append(isinstance(logits, Seen) and logits.is_twin)
         return value_of(logits)
 
-    traced = trace(twin, *(variable.aval for variable in program.inputs))[0]
+    traced = retraced(program, twin)
     return traced if any(found) else None
 
 
@@ -86,7 +86,7 @@ class _Seeing:
     def _sloped(self, equation: Equation, inputs: Sequence[Any]) -> list[Seen] | None:
         """The output with a slope, if a rule gives it one."""
         name, movers = equation.primitive.name, [x for x in inputs if can_move(x)]
-        if not movers or len(equation.outvars) != 1:
+        if not movers or len(equation.outvars) != 1 or _is_complex(equation):
             return None
         is_whole = not holds_gradient(output_like(equation))
         are_waiting = not any(x.is_live for x in movers)
@@ -131,7 +131,7 @@ class _Seeing:
         if not isinstance(output, Seen) or can_move(output):
             return output
         source = self.latest.get(_shape(output))
-        if source is None or len(_shape(output)) < 2:
+        if source is None or jnp.iscomplexobj(source.value) or len(_shape(output)) < 2:
             return output
         return Seen(output.value, slope=slope_of(moving(source)).reshape(output.value.shape))
 
@@ -171,6 +171,11 @@ def _like(sources: Sequence[Any], value: Any) -> Any:
 
 def _as_twin(x: Any) -> Any:
     return x._replace(is_twin=True) if isinstance(x, Seen) and x.is_live else x
+
+
+def _is_complex(equation: Equation) -> bool:
+    atoms: list[Any] = [*equation.invars, *equation.outvars]
+    return any(jnp.issubdtype(atom.aval.dtype, jnp.complexfloating) for atom in atoms)
 
 
 def _is_suspect(equation: Equation) -> bool:
