@@ -1,22 +1,18 @@
-"""Signed ascent with momentum, whose step halves whenever the loss fails to rise."""
+"""Signed ascent with momentum, whose step shrinks whenever the loss fails to rise."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from sva_jax.core.problem import Pass, Problem, Region
 from sva_jax.core.shapes import Frames, Pixels
 from sva_jax.core.verdict import Verdict
 
-# Gives steps in units of eps. Any gain at all counts as a rise.
-_RULE = optax.chain(
-    optax.trace(decay=0.5),
-    optax.scale_by_sign(),
-    optax.contrib.reduce_on_plateau(factor=0.5, patience=1, rtol=0, atol=1e-30, min_scale=1 / 16),
-)
+_MOMENTUM, _SHORTEST = 0.5, 1 / 16  # the step is a share of eps
+# A random model's gradients are mostly noise, which only a long memory averages out.
+_MOMENTUM_IF_RANDOM, _SHRINKING_IF_RANDOM, _SHORTEST_IF_RANDOM = 0.9, 0.9, 1 / 4
 
 
 class Standing(NamedTuple):
@@ -58,17 +54,33 @@ class Ascent(NamedTuple):
     """One ascent so far. It can be paused, and continued with the same region."""
 
     position: Pixels  # unrounded, so that steps of less than a level add up
-    rule_state: Any
+    momentum: Pixels
+    size: Array  # of the step, as a share of eps
+    shrinking: Array  # what the step is multiplied by when the loss fails to rise
+    best_loss: Array
 
     @classmethod
-    def start(cls, region: Region) -> "Ascent":
-        return cls(region.clean, _RULE.init(region.clean))
+    def start(cls, position: Pixels, size: float = 1.0, shrinking: float = 0.5) -> "Ascent":
+        numbers = jnp.array([size, shrinking, -jnp.inf], position.dtype)
+        return cls(position, jnp.zeros_like(position), *numbers)
 
     def step(self, region: Region, here: Pass) -> "Ascent":
         """Moves on from `position`, given the pass at its finished pixels."""
+        if region.problem.is_random:  # its loss rises and falls by chance
+            memory, shortest, factor = (
+                _MOMENTUM_IF_RANDOM,
+                _SHORTEST_IF_RANDOM,
+                _SHRINKING_IF_RANDOM,
+            )
+        else:
+            memory, shortest = _MOMENTUM, _SHORTEST
+            factor = jnp.where(here.loss > self.best_loss, 1, self.shrinking)  # type: ignore[assignment]
+        size = jnp.maximum(self.size * factor, shortest)
         # Scaled frame by frame, so that each gradient has the same say in the momentum.
-        size = jnp.abs(here.gradient).mean(axis=(1, 2, 3), keepdims=True)
-        gradient = here.gradient / jnp.where(size > 0, size, 1)
-        step, rule_state = _RULE.update(gradient, self.rule_state, value=-here.loss)
-        moved = Ascent(region.project(self.position + region.eps * step), rule_state)  # type: ignore[operator]
+        scale = jnp.abs(here.gradient).mean(axis=(1, 2, 3), keepdims=True)
+        momentum = memory * self.momentum + here.gradient / jnp.where(scale > 0, scale, 1)
+        position = region.project(self.position + size * region.eps * jnp.sign(momentum))
+        moved = Ascent(
+            position, momentum, size, self.shrinking, jnp.fmax(self.best_loss, here.loss)
+        )
         return jax.tree.map(lambda new, old: new.astype(old.dtype), moved, self)

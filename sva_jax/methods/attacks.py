@@ -105,6 +105,6 @@ class APGD(Attack):
             best = tree_where(seen.standing.beats(best.standing), seen, best)
             return ascent.step(region, here), best, usage + here.usage
 
-        first = Ascent.start(region).step(region, region.clean_pass())
+        first = Ascent.start(region.clean).step(region, region.clean_pass())
         _, best, usage = lax.fori_loop(0, self.steps, step, (first, Iterate.clean(region), Usage()))
         return best.pixels, usage

@@ -1,10 +1,10 @@
 """The default method: ascend on MoG's frames and, if that fails, try other classes and frames."""
 
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jaxtyping import PRNGKeyArray
 from optax.tree_utils import tree_where
@@ -15,26 +15,19 @@ from sva_jax.core.shapes import Frames, Pixels
 from sva_jax.core.verdict import Verdict
 from sva_jax.methods.ascent import Ascent, Iterate, Standing
 from sva_jax.methods.scores import gradient_magnitudes
-from sva_jax.methods.searches import Choice
+from sva_jax.methods.searches import Choice, best_of_sections, frame_mask
 from sva_jax.methods.square import Square
 from sva_jax.methods.stepper import Query, Stepper
+from sva_jax.methods.turns import DEFAULT_EFFORT, RIVALS, Action, Turns, schedule
 
-# With the default effort: how many spare frames and runner-up classes get a trial.
-_DEFAULT_EFFORT, _SPARE_FRAMES, _RIVALS = 40, 6, 6
-_CONTINUE, _TRY_FRAME, _TRY_RIVAL = range(3)
-
-
-class _Schedule(NamedTuple):
-    """Columns, with a row for each turn."""
-
-    actions: Array
-    passes: Array
-    ranks: Array  # of the frame, from the weakest chosen one on, or of the wrong class
+_HOPE = 0.25  # of the ground gained in one effort: the most that further passes might add
+_TURNS_TO_CLOSE_IN = 5
+_SLOW_SHRINKING = 0.7
 
 
 class _Contender(NamedTuple):
     frames: Frames
-    rival: Array | int
+    rival: Array
     ascent: Ascent
 
 
@@ -43,17 +36,20 @@ class _Turn(NamedTuple):
     passes_left: Array
     contender: _Contender
     standing: Standing  # the best within this turn
+    to_beat: Array  # the nearest margin when it began
 
 
 class AutoState(NamedTuple):
     num_frames: Array  # how many may change
     ranked_frames: Frames
-    ranked_rivals: Array
-    passes_left: Array
+    rivals: Array
+    rival_margins: Array  # in their trials
+    spent: Array
     turn: _Turn
     leader: _Contender  # of the turns that are over
     promise: Array  # the leader's margin at the end of its trial
     best: Iterate
+    nearest: Array  # the highest margin of any pass
     bar: Array  # the margin in our passes that the judge would call zero
 
 
@@ -62,19 +58,23 @@ class Auto(Stepper[AutoState]):
     """Chooses frames and attacks them, within a budget.
 
     Attributes:
-        effort: The most gradient passes to spend on a clip.
+        effort: The gradient passes that a clip may take. A hopeless one takes fewer.
         margin: Stop once the judge is fooled by this many logits. With None, and on a random
             model, the whole effort is spent.
+        overtime: How many more efforts a clip may take while it is a near miss.
         queries: The most that `Square` may spend on a clip whose gradient is missing or hidden.
     """
 
-    effort: int = _DEFAULT_EFFORT
+    effort: int = DEFAULT_EFFORT
     margin: float | None = 0.25
+    overtime: float = 3
     queries: int = Square.queries
 
     def __post_init__(self) -> None:
-        if not isinstance(self.effort, int) or not 2 <= self.effort < 2**31:
+        if not isinstance(self.effort, int) or not 2 <= self.effort < 2**24:
             raise ValueError(f"Auto's effort is a whole number of passes, at least 2: {self}.")
+        if not (isinstance(self.overtime, Real) and 0 <= self.overtime <= 50):
+            raise ValueError(f"Auto's overtime is a number of efforts, from 0 to 50: {self}.")
         self.by_queries()  # which checks the other fields
 
     def without_early_stop(self) -> "Auto":
@@ -90,23 +90,23 @@ class Auto(Stepper[AutoState]):
         self, problem: Problem, count: Array | int, width: int, key: PRNGKeyArray
     ) -> AutoState:
         """On MoG's best `count` frames, which may be traced, padded to `width`."""
-        ranked_frames = jnp.argsort(-gradient_magnitudes(problem))
-        rivals = problem.goal.rivals(problem.clean_pass().logits)[:_RIVALS]
-        region = problem.region(jnp.where(jnp.arange(width) < count, ranked_frames[:width], -1))
-        ascent = Ascent.start(region).step(region, region.clean_pass())
-        first, clean = _Contender(region.frames, jnp.int32(NO_RIVAL), ascent), Iterate.clean(region)
-        turn = _Turn(jnp.int32(0), self._schedule(problem, rivals).passes[0], first, clean.standing)
-        can_change = (problem.eps > 0) & (count > 0)
+        ranked_frames = jnp.argsort(-gradient_magnitudes(problem)).astype(jnp.int32)
+        rivals = problem.goal.rivals(problem.clean_pass().logits)[:RIVALS]
+        frames = jnp.where(jnp.arange(width) < count, ranked_frames[:width], -1)
+        first, clean = _from_clean(problem, frames), Iterate.clean(problem.region(frames))
+        passes, margin = self._turns(problem, rivals).passes[0], clean.standing.margin
         return AutoState(
             jnp.int32(count),
             ranked_frames,
             rivals,
-            passes_left=jnp.int32(can_change * (self.effort - 1)),  # the clean pass was the first
-            turn=turn,
+            rival_margins=jnp.full(len(rivals), -jnp.inf, margin.dtype),
+            spent=jnp.int32(1),  # the clean pass
+            turn=_Turn(jnp.int32(0), passes, first, clean.standing, margin),
             leader=first,
-            promise=jnp.full_like(problem.eps, -jnp.inf),
+            promise=jnp.full_like(margin, -jnp.inf),
             best=clean,
-            bar=jnp.zeros_like(problem.eps),
+            nearest=margin,
+            bar=jnp.zeros_like(margin),
         )
 
     def ask(self, problem: Problem, state: AutoState) -> Query:
@@ -114,22 +114,44 @@ class Auto(Stepper[AutoState]):
         return Query(frames, problem.region(frames).finish(ascent.position), rival)
 
     def step(self, problem: Problem, state: AutoState, here: Pass) -> AutoState:
-        (frames, pixels, rival), standing = self.ask(problem, state), Standing.of(problem, here)
-        is_best = standing.beats(state.best.standing, state.bar)
+        (frames, pixels, _), standing = self.ask(problem, state), Standing.of(problem, here)
+        # A random model's best pass is its luckiest, and its last is its strongest.
+        is_best = standing.beats(state.best.standing, state.bar) | problem.is_random
         is_best |= self._is_enough(problem, standing.margin - state.bar)
-        best = tree_where(is_best, Iterate(frames, pixels, standing), state.best)
-
         turn = state.turn
         ascent = turn.contender.ascent.step(problem.region(frames), here)
-        standing = tree_where(standing.beats(turn.standing, state.bar), standing, turn.standing)
-        turn = _Turn(turn.number, turn.passes_left - 1, _Contender(frames, rival, ascent), standing)
-        state = state._replace(passes_left=state.passes_left - 1, turn=turn, best=best)
+        turn = turn._replace(
+            passes_left=turn.passes_left - 1,
+            contender=turn.contender._replace(ascent=ascent),
+            standing=tree_where(standing.margin > turn.standing.margin, standing, turn.standing),
+        )
+        state = state._replace(
+            spent=state.spent + 1,
+            turn=turn,
+            best=tree_where(is_best, Iterate(frames, pixels, standing), state.best),
+            nearest=jnp.fmax(state.nearest, standing.margin),
+        )
         is_over = turn.passes_left == 0
         return lax.cond(is_over, lambda: self._next_turn(problem, state), lambda: state)
 
     def done(self, problem: Problem, state: AutoState) -> Array:
-        margin = state.best.standing.margin - state.bar
-        return (state.passes_left == 0) | self._is_enough(problem, margin)
+        is_stuck = (problem.eps == 0) | (state.num_frames == 0)
+        has_spent_effort = state.spent >= self.effort
+        if problem.is_random:
+            return is_stuck | has_spent_effort
+
+        gained = state.nearest - Standing.of(problem, problem.clean_pass()).margin
+        to_go, efforts = state.bar - state.nearest, state.spent.astype(gained.dtype) / self.effort
+        is_hopeless = to_go >= _HOPE * gained / efforts
+        turns = self._turns(problem, state.rivals)
+        has_tried_all = ~(turns.are_trials & _from(turns, state.turn.number - 1)).any()
+        return (
+            is_stuck
+            | self._is_enough(problem, state.best.standing.margin - state.bar)
+            | (is_hopeless & has_tried_all & (self.margin is not None))
+            | (has_spent_effort & (is_hopeless | (to_go < 0)))
+            | (state.spent >= int(self.effort * (1 + self.overtime)))
+        )
 
     def finish(self, problem: Problem, state: AutoState) -> tuple[Choice, Pixels]:
         return Choice(state.best.frames, gradient_magnitudes(problem)), state.best.pixels
@@ -145,49 +167,93 @@ class Auto(Stepper[AutoState]):
         never_stops = self.margin is None or problem.is_random
         return jnp.array(False) if never_stops else margin >= self.margin  # type: ignore[operator]
 
+    def _turns(self, problem: Problem, rivals: Array) -> Turns:
+        return schedule(problem, self.effort, len(rivals))
+
     def _next_turn(self, problem: Problem, state: AutoState) -> AutoState:
-        """A trial that ends with the best margin takes the lead. Once one fools, trials stop."""
-        (actions, passes, ranks), ended = self._schedule(problem, state.ranked_rivals), state.turn
-        is_trial = actions != _CONTINUE
-        wins = is_trial[ended.number] & (ended.standing.margin > state.promise)
-        promise = jnp.where(wins, ended.standing.margin, state.promise)
-        leader = tree_where(wins | ~is_trial[ended.number], ended.contender, state.leader)
-
-        lacks_frame = (actions == _TRY_FRAME) & (state.num_frames + ranks > problem.length)
-        is_skipped = is_trial & ((state.best.standing.margin > state.bar) | lacks_frame)
-        number = jnp.int32(jnp.argmax(~is_skipped & (jnp.arange(len(actions)) > ended.number)))
-        challenger = _challenger(problem, state, leader, actions[number], ranks[number])
-        contender = tree_where(is_trial[number], challenger, leader)
-        turn = _Turn(number, passes[number], contender, Standing.of(problem, problem.clean_pass()))
-        return state._replace(turn=turn, leader=leader, promise=promise)
-
-    def _schedule(self, problem: Problem, ranked_rivals: Array) -> _Schedule:
-        """A fifth of the effort for MoG's frames, nearly half for trials, then their winner."""
-        scale = self.effort / _DEFAULT_EFFORT
-        trial = max(2, int(2 * scale))
-        rivals = min(len(ranked_rivals), int(_RIVALS * scale))
-        spare_frames = min(problem.length - 1, _SPARE_FRAMES, int(_SPARE_FRAMES * scale))
-        # A frame's trial gets its first gradient from the clean pass.
-        turns = [
-            (_TRY_FRAME, trial - 1, 0),
-            (_CONTINUE, self.effort // 5 - trial, 0),
-            *((_TRY_FRAME, trial - 1, rank + 1) for rank in range(spare_frames)),
-            *((_TRY_RIVAL, trial, rank) for rank in range(rivals)),
-            (_CONTINUE, self.effort, 0),
-        ]
-        rows = np.array([turn for turn in turns if turn[1] > 0], np.int32)
-        return _Schedule(*map(jnp.asarray, rows.T))
+        """Once a pass fools, only the leader goes on."""
+        turns, ended = self._turns(problem, state.rivals), state.turn
+        state = _after(state, turns)
+        actions, count = turns.actions, state.num_frames
+        pace, to_go = state.nearest - ended.to_beat, state.bar - state.nearest
+        is_skipped = (
+            ((actions != Action.CONTINUE) & (to_go < 0))
+            | ((actions == Action.PRESS_ON) & (_TURNS_TO_CLOSE_IN * pace < to_go))
+            | ((actions == Action.TRY_FRAME) & (count + turns.ranks > problem.length))
+            | ((actions == Action.TRY_SPREAD) & (count == 1))
+            | (
+                ((actions == Action.TRY_SPREAD) | (actions == Action.SWAP))
+                & (count == problem.length)
+            )
+        )
+        number = jnp.int32(jnp.argmax(~is_skipped & _from(turns, ended.number + 1)))
+        contender = _contender(problem, state, actions[number], turns.ranks[number])
+        clean = Standing.of(problem, problem.clean_pass())
+        return state._replace(
+            turn=_Turn(number, turns.passes[number], contender, clean, state.nearest)
+        )
 
 
-def _challenger(
-    problem: Problem, state: AutoState, leader: _Contender, action: Array, rank: Array
-) -> _Contender:
-    """A fresh ascent, on the leader's frames and rival with one of them changed."""
-    frames, rival, weakest = leader.frames, leader.rival, state.num_frames - 1
-    swapped = frames.at[weakest].set(state.ranked_frames[weakest + rank])
-    region = problem.region(jnp.where(action == _TRY_FRAME, swapped, frames))
-    if len(state.ranked_rivals):
-        rival = jnp.where(action == _TRY_RIVAL, state.ranked_rivals[rank], rival)
-    ascent = Ascent.start(region)
-    ascent = tree_where(action == _TRY_FRAME, ascent.step(region, region.clean_pass()), ascent)
-    return _Contender(region.frames, rival, ascent)
+def _from(turns: Turns, number: Array) -> Array:
+    return jnp.arange(len(turns.actions)) >= number
+
+
+def _after(state: AutoState, turns: Turns) -> AutoState:
+    """A trial leads if it did better than all trials, and overtime if better than all passes."""
+    number, _, contender, (_, margin), to_beat = state.turn
+    is_trial = turns.are_trials[number]
+    to_beat = jnp.where(is_trial, state.promise, to_beat)
+    leads = (margin > to_beat) | ~(is_trial | turns.are_overtime[number])
+    is_its_rival = (turns.actions[number] == Action.TRY_RIVAL) & (state.rivals == contender.rival)
+    return state._replace(
+        leader=tree_where(leads, contender, state.leader),
+        promise=jnp.where(is_trial & leads, margin, state.promise),
+        rival_margins=jnp.where(is_its_rival, margin, state.rival_margins),
+    )
+
+
+def _from_clean(problem: Problem, frames: Frames) -> _Contender:
+    region = problem.region(frames)
+    ascent = Ascent.start(region.clean).step(region, region.clean_pass())
+    return _Contender(frames, jnp.int32(NO_RIVAL), ascent)
+
+
+def _contender(problem: Problem, state: AutoState, action: Array, rank: Array) -> _Contender:
+    leader, best, count = state.leader, state.best, state.num_frames
+
+    def spare_frame(frames: Frames, rank: Array) -> Array:
+        is_taken = frame_mask(frames, problem.length)[state.ranked_frames]
+        spares = state.ranked_frames[jnp.argsort(is_taken, stable=True)]
+        return spares[rank % jnp.maximum(problem.length - count, 1)]
+
+    def try_frame() -> _Contender:
+        spare = state.ranked_frames[count - 1 + rank]
+        frames = jnp.where(spare == leader.frames, leader.frames[count - 1], leader.frames)
+        return _from_clean(problem, frames.at[count - 1].set(spare))
+
+    def try_spread() -> _Contender:
+        scores = gradient_magnitudes(problem)
+        frames = best_of_sections(scores, count, len(leader.frames)).astype(jnp.int32)
+        return _from_clean(problem, frames[jnp.lexsort((-scores[frames], frames < 0))])
+
+    def try_rival() -> _Contender:
+        rival = state.rivals[rank] if len(state.rivals) else leader.rival
+        return _Contender(leader.frames, rival, Ascent.start(problem.region(leader.frames).clean))
+
+    def reheat(rival: Array = leader.rival, size: float = 0.5) -> _Contender:
+        return _Contender(best.frames, rival, Ascent.start(best.pixels, size, _SLOW_SHRINKING))
+
+    def aim() -> _Contender:
+        has_rivals = len(state.rivals) > 0
+        return reheat(
+            state.rivals[jnp.argsort(-state.rival_margins)[rank]] if has_rivals else leader.rival, 1
+        )
+
+    def swap() -> _Contender:
+        place = count - 1 - rank % jnp.maximum(count, 1)
+        frames = best.frames.at[place].set(spare_frame(best.frames, rank))
+        pixels = best.pixels.at[place].set(_from_clean(problem, frames).ascent.position[place])
+        return _Contender(frames, leader.rival, Ascent.start(pixels))
+
+    ways = [lambda: leader] * 2 + [try_frame, try_spread, try_rival, reheat, aim, swap]
+    return lax.switch(action, ways)

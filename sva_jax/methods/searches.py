@@ -64,10 +64,16 @@ class Section(SingleStepSearch):
     """The best frame in each of N sections. Section i starts at floor(i T / N)."""
 
     def pick(self, scores: Scores, count: int) -> Frames:
-        frame = jnp.arange(len(scores))[None]
-        starts = (jnp.arange(count + 1) * len(scores) // count)[:, None]
-        inside = (starts[:-1] <= frame) & (frame < starts[1:])
-        return jnp.where(inside, scores[None], -jnp.inf).argmax(axis=1)
+        return best_of_sections(scores, count, count)
+
+
+def best_of_sections(scores: Scores, count: Array | int, width: int) -> Frames:
+    """For a count that may be traced, padded to `width`."""
+    frame = jnp.arange(len(scores))[None]
+    starts = (jnp.arange(width + 1) * len(scores) // count)[:, None]
+    inside = (starts[:-1] <= frame) & (frame < starts[1:])
+    best = jnp.where(inside, scores[None], -jnp.inf).argmax(axis=1)
+    return jnp.where(jnp.arange(width) < count, best, -1)
 
 
 class Rounds(NamedTuple):

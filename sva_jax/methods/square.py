@@ -6,7 +6,8 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jaxtyping import Int8, PRNGKeyArray
 from optax.tree_utils import tree_where
 
@@ -18,24 +19,37 @@ from sva_jax.methods.scores import Scores
 from sva_jax.methods.searches import Choice
 from sva_jax.methods.stepper import Query, Stepper
 
+_FIRST_AREA = 0.1  # of a frame
+_QUERIES_AT_FIRST_AREA = 30
+
 
 class _Corner(NamedTuple):
+    """Of the eps box: every value of these frames has moved as far as it can."""
+
     frames: Frames
     signs: Int8[Array, "N H W C"]
-    standing: Standing
 
 
 class SquareState(NamedTuple):
     num_frames: Array
     key: PRNGKeyArray
-    asked: Array
+    spent: Array
     scores: Scores
+    proposal: _Corner
     best: _Corner
-    bar: Array
+    standing: Standing  # the best's
+    bar: Array  # the margin in our passes that the judge would call zero
 
 
 @dataclass(frozen=True)
 class Square(Stepper[SquareState]):
+    """Finds the frames that move the logits most, then keeps each random square that helps.
+
+    Attributes:
+        queries: The most forward passes to spend on a clip.
+        margin: Stop once the judge is fooled by this many logits. With None, spend them all.
+    """
+
     queries: int = 2000
     margin: float | None = 0.25
     needs_gradient: ClassVar[bool] = False
@@ -55,71 +69,42 @@ class Square(Stepper[SquareState]):
     def start(
         self, problem: Problem, count: Array | int, width: int, key: PRNGKeyArray
     ) -> SquareState:
-        frames = jnp.where(jnp.arange(width) < count, jnp.arange(width), -1)
-        clean = _Corner(
-            frames,
-            jnp.zeros((width, *problem.clip.shape[1:]), jnp.int8),
-            Standing.of(problem, problem.clean_pass()),
+        """For `count` frames, which may be traced, padded to `width`."""
+        frames = jnp.where(jnp.arange(width) < count, jnp.arange(width), -1).astype(jnp.int32)
+        clean = _Corner(frames, jnp.zeros((width, *problem.clip.shape[1:]), jnp.int8))
+        standing, zero = Standing.of(problem, problem.clean_pass()), jnp.zeros_like(problem.eps)
+        scores = jnp.zeros(problem.length, zero.dtype)
+        state = SquareState(
+            jnp.int32(count), key, jnp.int32(0), scores, clean, clean, standing, zero
         )
-        asked = jnp.int32(jnp.where((problem.eps > 0) & (count > 0), 0, self.queries))
-        return SquareState(
-            jnp.int32(count),
-            key,
-            asked,
-            jnp.zeros(problem.length, problem.clip.dtype),
-            clean,
-            jnp.zeros_like(problem.eps),
-        )
-
-    def _proposal(self, problem: Problem, state: SquareState) -> _Corner:
-        width, height, across, colours = state.best.signs.shape
-        slots = jnp.arange(width)
-        stripes = jax.random.rademacher(state.key, (width, 1, across, colours), jnp.int8)
-        stripes = jnp.broadcast_to(stripes, state.best.signs.shape)
-        survey = state.best._replace(frames=jnp.where(slots == 0, state.asked, -1), signs=stripes)
-        chosen = jnp.where(slots < state.num_frames, jnp.argsort(-state.scores)[:width], -1)
-        first = survey._replace(frames=chosen)
-        keys = jax.random.split(jax.random.fold_in(state.key, state.asked), 4)
-        side = max(1, height // 6)
-        slot = jax.random.randint(keys[0], (), 0, state.num_frames)
-        y = jnp.arange(height) - jax.random.randint(keys[1], (), 0, height - side + 1)
-        x = jnp.arange(across) - jax.random.randint(keys[2], (), 0, across - side + 1)
-        inside = (
-            (slots == slot)[:, None, None]
-            & ((y >= 0) & (y < side))[None, :, None]
-            & ((x >= 0) & (x < side))[None, None]
-        )
-        colour = jax.random.rademacher(keys[3], (1, 1, 1, colours), jnp.int8)
-        square = state.best._replace(signs=jnp.where(inside[..., None], colour, state.best.signs))
-        return tree_where(
-            state.asked < problem.length,
-            survey,
-            tree_where(state.asked == problem.length, first, square),
-        )
+        return self._proposing(problem, state)
 
     def ask(self, problem: Problem, state: SquareState) -> Query:
-        corner = self._proposal(problem, state)
-        return Query(corner.frames, _pixels(problem, corner))
+        return Query(state.proposal.frames, _pixels(problem, state.proposal))
 
     def step(self, problem: Problem, state: SquareState, here: Pass) -> SquareState:
-        corner = self._proposal(problem, state)._replace(standing=Standing.of(problem, here))
-        moved = jnp.std(
-            problem.goal.as_logits(here.logits)
-            - problem.goal.as_logits(problem.clean_pass().logits)
+        surveyed, standing = self._surveyed(problem), Standing.of(problem, here)
+        is_survey = state.spent < len(surveyed)
+        # All the logits together tell a frame's weight far better than the loss alone does.
+        shift = problem.goal.as_logits(here.logits) - problem.goal.as_logits(
+            problem.clean_pass().logits
         )
-        scores = state.scores.at[state.asked].set(moved.astype(state.scores.dtype), mode="drop")
-        keeps = (state.asked == problem.length) | (
-            (state.asked > problem.length) & ~state.best.standing.beats(corner.standing, state.bar)
+        score = jnp.nan_to_num(shift.std()).astype(state.scores.dtype)
+        scores = state.scores.at[state.proposal.frames[0]].add(jnp.where(is_survey, score, 0))
+
+        # A tie is kept, so that the search drifts across a plateau.
+        is_no_worse = ~state.standing.beats(standing, state.bar) & ~jnp.isnan(standing.loss)
+        is_kept = ~is_survey & (is_no_worse | (state.spent == len(surveyed)))
+        best, standing = tree_where(
+            is_kept, (state.proposal, standing), (state.best, state.standing)
         )
-        return state._replace(
-            asked=state.asked + 1, scores=scores, best=tree_where(keeps, corner, state.best)
-        )
+        state = state._replace(spent=state.spent + 1, scores=scores, best=best, standing=standing)
+        return self._proposing(problem, state)
 
     def done(self, problem: Problem, state: SquareState) -> Array:
-        is_enough = (
-            self.margin is not None and state.best.standing.margin - state.bar >= self.margin
-        )
-        return (state.asked >= self.queries) | is_enough
+        is_enough = self.margin is not None and state.standing.margin - state.bar >= self.margin
+        is_stuck = (problem.eps == 0) | (state.num_frames == 0)
+        return is_stuck | is_enough | (state.spent >= self.queries)
 
     def finish(self, problem: Problem, state: SquareState) -> tuple[Choice, Pixels]:
         return Choice(state.best.frames, state.scores), _pixels(problem, state.best)
@@ -127,8 +112,52 @@ class Square(Stepper[SquareState]):
     def resume(
         self, problem: Problem, state: SquareState, verdict: Verdict
     ) -> tuple[SquareState, Array]:
-        state = state._replace(bar=state.best.standing.flattery(problem, verdict))
+        state = state._replace(bar=state.standing.flattery(problem, verdict))
         return state, ~self.done(problem, state)
+
+    def _surveyed(self, problem: Problem) -> np.ndarray:
+        """The frames to try alone: all, or as many as a quarter of the budget allows."""
+        count = min(problem.length, self.queries // 4)
+        return np.arange(count) * problem.length // max(count, 1)
+
+    def _proposing(self, problem: Problem, state: SquareState) -> SquareState:
+        """Stripes on each frame alone, then on the chosen ones, and from then on squares."""
+        surveyed, shape = self._surveyed(problem), state.best.signs.shape
+        places = jnp.arange(shape[0])
+
+        def stripes(frames: Frames) -> _Corner:
+            signs = jax.random.rademacher(state.key, (shape[0], 1, *shape[2:]), jnp.int8)
+            return _Corner(frames.astype(jnp.int32), jnp.broadcast_to(signs, shape))
+
+        def alone() -> _Corner:
+            return stripes(jnp.where(places == 0, jnp.append(surveyed, 0)[state.spent], -1))
+
+        def chosen() -> _Corner:
+            return stripes(
+                jnp.where(places < state.num_frames, jnp.argsort(-state.scores)[places], -1)
+            )
+
+        stage = 1 + jnp.sign(state.spent - len(surveyed))
+        return state._replace(
+            proposal=lax.switch(stage, [alone, chosen, lambda: _with_square(state)])
+        )
+
+
+def _with_square(state: SquareState) -> _Corner:
+    """One colour on a square of one frame. Its area falls as the root of the queries spent."""
+    signs = state.best.signs
+    frames, height, width, colours = signs.shape
+    place_key, colour_key = jax.random.split(jax.random.fold_in(state.key, state.spent))
+    age = jnp.maximum(state.spent.astype(jnp.float32) / _QUERIES_AT_FIRST_AREA, 1)
+    side = jnp.round(jnp.sqrt(_FIRST_AREA * height * width / jnp.sqrt(age))).astype(jnp.int32)
+    side = jnp.clip(side, 1, min(height, width))
+    ends = jnp.stack([state.num_frames, height - side + 1, width - side + 1])
+    frame, top, left = jax.random.randint(place_key, (3,), 0, ends)
+    place, y, x, _ = jnp.indices((frames, height, width, 1), sparse=True)
+    inside = (place == frame) & (top <= y) & (y < top + side) & (left <= x) & (x < left + side)
+    colour = jax.random.rademacher(colour_key, (1, 1, 1, colours), jnp.int8)
+    colour = jnp.where(jnp.all(signs == colour, where=inside), -colour, colour)  # or it is wasted
+    return state.best._replace(signs=jnp.where(inside, colour, signs))
 
 
 def _pixels(problem: Problem, corner: _Corner) -> Pixels:

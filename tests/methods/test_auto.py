@@ -36,14 +36,16 @@ def test_apgd_never_loses_by_more_steps_and_beats_pgd():
     assert (many.gradient_passes == 1 + 8).all()
 
 
-def test_auto_is_the_default_and_stops_only_past_its_margin():
+def test_auto_is_the_default_and_spends_by_how_near_a_clip_is():
     result = sva.search_and_attack(MODEL, CLIPS, LABELS, KEY, num_frames=1, eps=6 / 255)
-    stopped = result.gradient_passes < sva.Auto().effort
-    assert 0 < stopped.sum() < len(CLIPS)
-    assert (margin_of(result)[stopped] >= sva.Auto().margin - 1e-5).all()
+    passes, margins, effort = result.gradient_passes, margin_of(result), sva.Auto().effort
+    is_quick, is_far = passes < effort // 2, margins < -1
+    assert is_quick.any() and (margins[is_quick] >= sva.Auto().margin - 1e-5).all()
+    assert is_far.any() and (passes[is_far] < effort).all()
+    assert effort < passes.max() <= 4 * effort + 1
 
     in_full = toys.attack(MODEL, CLIPS, sva.Auto(margin=None), num_frames=1, eps=6 / 255)
-    assert (in_full.gradient_passes - (in_full.forward_passes > 0) == sva.Auto().effort).all()
+    assert (in_full.gradient_passes >= effort).all()
     assert (in_full.success >= result.success).all()
     assert (loss_of(in_full) >= loss_of(result) - 1e-5).all()
 
@@ -76,6 +78,25 @@ def test_auto_tries_another_class_when_the_nearest_leads_nowhere():
     assert toys.attack(model, GREY, "auto", num_frames=1, eps=0.1).logits.argmax() == 2
 
 
+@pytest.mark.slow
+def test_auto_tries_frames_that_are_spread_out_when_the_steepest_are_neighbours():
+    rows = [(frame, 1, 100, 0.1) for frame in (0, 1, 2)] + [(3, 1, 20, 0.45), (5, 1, 20, 0.45)]
+    model, method = trap(*rows, (4, 1, 30, 0.1)), sva.Auto(overtime=0)
+    result = toys.attack(model, GREY, method, num_frames=4, eps=0.1)
+    assert result.success[0] and {3, 5} <= set(result.frames[0].tolist())
+
+
+def test_square_finds_the_frames_that_matter_by_asking_and_counts_its_queries():
+    weights = (
+        toys.linear().params.reshape(6, -1, 2) * np.float32([0, 1, 0.01, 0, 1, 0])[:, None, None]
+    )
+    model = toys.opaque(sva.Classifier(toys.linear().apply_fn, weights.reshape(-1, 2)))
+    result = toys.attack(model, CLIPS[:6], sva.Square(queries=60), eps=30 / 255)
+    assert (np.sort(result.frames) == [1, 4]).all() and not result.gradient_passes.any()
+    assert 0 < result.success.sum() < 6 and (result.route == sva.Route.QUERIES).all()
+    assert (result.queries[~result.success] == 60).all() and result.queries.min() < 60
+
+
 @pytest.mark.parametrize("targeted", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_fewest_frames_is_exact_on_a_linear_model(targeted):
     model, clips, eps = toys.linear(), toys.clips(batch=24).clip(0.1, 0.9), 0.04
@@ -99,6 +120,8 @@ def test_fewest_frames_is_exact_on_a_linear_model(targeted):
     [
         (lambda: sva.Auto(effort=1), "at least 2"),
         (lambda: sva.Auto(margin=0), "positive gap"),
+        (lambda: sva.Auto(overtime=-1), "number of efforts"),
+        (lambda: sva.Square(queries=0), "at least 1"),
         (lambda: sva.APGD(0), "at least one whole step"),
         (lambda: sva.fewest_frames(MODEL, CLIPS, LABELS, KEY, method="mog+pgd"), "Only .* auto"),
         (lambda: sva.fri_scores(MODEL, CLIPS, LABELS, KEY, method="auto"), "Name an attack"),
