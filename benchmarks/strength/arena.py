@@ -1,75 +1,58 @@
-"""One model at one crop, and the clips of a dataset that it classifies correctly."""
+"""One model, the clips of a dataset that it classifies correctly, and the attacks' budgets."""
 
 import dataclasses
-from collections import defaultdict
-from pathlib import Path
+import itertools
 from typing import Any
 
+import jax
 import numpy as np
 
 import sva_jax as sva
-from sva_jax.datasets.videos import Video
 from sva_jax.evaluation.config import Config
 from sva_jax.evaluation.plan import make_plan
-from sva_jax.runs.store import read_entries
-
-Records = list[dict[str, Any]]
 
 
+@dataclasses.dataclass(frozen=True)
 class Arena:
-    def __init__(self, config: Config, out: Path, crop: int | None) -> None:
+    name: str
+    model: sva.Classifier
+    clips: np.ndarray
+    labels: np.ndarray
+    budgets: list[tuple[int, int]]  # N, and eps in levels
+
+    @classmethod
+    def of(
+        cls, config: Config, most: int | None, step: int, budgets: list[tuple[int, int]]
+    ) -> "Arena":
+        """From every `step`th video, counted back from the dataset's last."""
         plan = make_plan(config, {})
-        ((self.name, model),) = plan.models.items()
-        spec = model.spec
-        if crop and crop < spec.crop:
-            resize = np.round(np.multiply(spec.resize, crop / spec.crop)).astype(int).tolist()
-            spec = dataclasses.replace(spec, resize=resize, crop=crop)
-        self.model = dataclasses.replace(model, spec=spec)
-        self.title = f"{self.name}, {spec.num_frames} x {spec.crop} x {spec.crop}"
-        self.folder = out / f"{self.name}-{spec.crop}"
-        # auto was tuned on the others.
-        self.held_out = {video.name for video in plan.videos[1::2]}
+        ((name, model),) = plan.models.items()
+        videos = zip(plan.videos[::-step], plan.labels[name][::-step], strict=True)
+        sampled = ((video.sample([model.spec])[0].clip, label) for video, label in videos)
+        right = ((clip, label) for clip, label in sampled if model(clip[None]).argmax() == label)
+        clips, labels = map(np.stack, zip(*itertools.islice(right, most), strict=True))
+        return cls(name, model, clips, labels, budgets)
 
-        self._correct = [
-            (video, label)
-            for video, label in zip(plan.videos, plan.labels[self.name], strict=True)
-            if self.model(video.sample([spec])[0].clip[None]).argmax() == label
-        ]
-        self._data = config.data.model_dump(exclude_unset=True)
-        if isinstance(plan.videos[0].source, Path):  # spares attacking the others
-            self.folder.mkdir(parents=True, exist_ok=True)
-            listed = self.folder / "correct.txt"
-            listed.write_text(
-                "".join(
-                    f"{v.source.relative_to(config.data.root).as_posix()} {label}\n"
-                    for v, label in self._correct
-                ),
-                "utf-8",
-            )
-            self._data = {"kind": "list", "name": config.data.title, "root": config.data.root}
-            self._data |= {"splits": listed, "label_base": 0, "classes": "model"}
-
-    def evaluate(self, name: str, levels: list[int], **keys: Any) -> dict[tuple, Records]:
-        """The records of the clips that began correct, by (method, N, eps in levels)."""
-        folder = sva.evaluate(
-            classifiers={self.name: self.model},
-            out=self.folder / name,
-            data=self._data,
-            eps=[level / 255 for level in levels],
-            **{"top5": False, **keys},
+    @property
+    def title(self) -> str:
+        return (
+            f"{self.name}, {len(self.clips)} clips of {' x '.join(map(str, self.clips.shape[1:4]))}"
         )
-        runs = defaultdict(list)
-        for record in read_entries(folder, "records"):
-            if record["clean_rank"] == 1:
-                runs[record["method"], record["num_frames"], round(255 * record["eps"])] += [record]
-        return dict(runs)
 
-    def videos(self, count: int) -> list[tuple[Video, int]]:
-        """With their labels, evenly spread over the correct ones that were held out."""
-        held_out = [pair for pair in self._correct if pair[0].name in self.held_out]
-        return [held_out[place * len(held_out) // count] for place in range(count)]
+    def attack(self, budget: tuple[int, int], **options: Any) -> sva.Result:
+        options |= {"num_frames": budget[0], "eps": budget[1] / 255}
+        inputs = self.model, self.clips, self.labels, jax.random.key(0)
+        return jax.device_get(sva.search_and_attack(*inputs, **options))
 
-    def sample(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        chosen = self.videos(count)
-        clips = [video.sample([self.model.spec])[0].clip for video, _ in chosen]
-        return np.stack(clips), np.array([label for _, label in chosen])
+    def behind(self, defence: sva.Defence) -> "Arena":
+        """With the clips that the defended model has right too."""
+        defended = dataclasses.replace(self, model=sva.defend(self.model, defence))
+        is_right = ~defended.fools(self.clips)
+        return dataclasses.replace(
+            defended, clips=self.clips[is_right], labels=self.labels[is_right]
+        )
+
+    def fools(self, clips: np.ndarray) -> np.ndarray:
+        """On draws that no attack or verdict has seen."""
+        logits = self.model.judge(clips, jax.random.key(1), self.labels)
+        return np.asarray(logits).argmax(axis=-1) != self.labels
