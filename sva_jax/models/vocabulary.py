@@ -1,7 +1,6 @@
 """Classes for a model that takes any names, as X-CLIP does: its text tower embeds each once."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -18,13 +17,13 @@ from sva_jax.models.weights.layouts import HEAD_BIAS, HEAD_KERNEL
 from sva_jax.models.weights.stored import Weights
 
 _NAMES_AT_ONCE = 64
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def as_words(name: str) -> str:
     """What the text tower reads. "ApplyEyeMakeup" and "brush_hair" become plain words."""
     if len(name.split()) == 1:
-        name = _WORD_BREAK.sub(" ", name).replace("_", " ")
+        pairs = zip(f" {name}", name.replace("_", " "), strict=False)
+        name = "".join(" " * (last.islower() and now.isupper()) + now for last, now in pairs)
     return " ".join(name.lower().split())
 
 
