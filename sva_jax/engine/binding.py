@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -37,7 +38,12 @@ class Bound(NamedTuple):
 
 
 def bind(
-    model: Classifier, view: View, clip: Array, key: PRNGKeyArray, work: Callable[[Bound], object]
+    model: Classifier,
+    view: View,
+    clip: Array,
+    key: PRNGKeyArray,
+    work: Callable[[Bound], object],
+    may_sketch: bool,
 ) -> Bound:
     """Prepares what `work` will need, for clips and keys like these. Call it outside loops."""
 
@@ -59,7 +65,7 @@ def bind(
     is_exact = jax.config.jax_default_matmul_precision in (None, "float32", "highest")  # type: ignore[attr-defined]
     is_the_judge = is_exact and view == AS_WRITTEN and not (model.random or model.traits.twin)
     return Bound(
-        _climbed(model, view, to_unit_range(clip), key, needs, logits_like),
+        _climbed(model, view, to_unit_range(clip), key, needs, logits_like, may_sketch),
         partial(_shared_pass, needs.clean, logits_like),
         judge,
         logits_like,
@@ -75,6 +81,7 @@ def _climbed(
     key: Array,
     needs: Needs,
     logits_like: jax.ShapeDtypeStruct,
+    may_sketch: bool,
 ) -> Climbed:
     forward = view.of(model, like, key)
     assert forward is not None
@@ -86,8 +93,13 @@ def _climbed(
 
     def editor(count: int) -> Editor | None:
         # A random model's clean activations change with every key.
-        can_pay = count < len(like) and not model.random
-        return rewrite.editable(lambda clip: forward(clip, key), like, count) if can_pay else None
+        if count >= len(like) or model.random:
+            return None
+        if may_sketch and view == AS_WRITTEN and (sketch := model.traits.sketch):
+            return rewrite.editable(
+                replace(model, apply_fn=sketch).forward, like, count, sketch=True
+            )
+        return rewrite.editable(lambda clip: forward(clip, key), like, count)
 
     editors = {count: editor(count) for count, is_needed in needs.edits.items() if is_needed}
     # The clean pass alone would not repay the preparation.

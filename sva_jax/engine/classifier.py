@@ -43,6 +43,7 @@ class Traits(NamedTuple):
     is_vetted: bool = False  # whether it is known to hide no gradient, and so goes unchecked
     is_bridged: bool = False  # whether a defence in it has been given a gradient not its own
     smooth: ApplyFn | None = None  # what the gradient check sees in its place
+    sketch: ApplyFn | None = None  # a copy with `rewrite.hints`, for approximate steps
     samples: int = 4  # how many draws of a random model each step of an attack averages
     keeps_clips_apart: bool = False  # whether a batch may be judged in chunks
     host: Host | None = None
@@ -58,8 +59,9 @@ class Traits(NamedTuple):
 
     def behind(self, put_behind: Callable[[ApplyFn], ApplyFn]) -> "Traits":
         """The traits of `put_behind(apply_fn)`, which has a function of the clips before it."""
-        twin, smooth = (stand_in and put_behind(stand_in) for stand_in in (self.twin, self.smooth))
-        return self._replace(twin=twin, smooth=smooth)
+        stand_ins = self.twin, self.smooth, self.sketch
+        twin, smooth, sketch = (one and put_behind(one) for one in stand_ins)
+        return self._replace(twin=twin, smooth=smooth, sketch=sketch)
 
 
 _STATIC = {"static": True}

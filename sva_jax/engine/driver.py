@@ -82,7 +82,9 @@ def _on_one_device(job: Job, model: Classifier, inputs: tuple[Batch, Array | Non
     first = jax.tree.map(itemgetter(0), batch)
     # With all trials at once, because a rehearsal cannot tell what a loop over chunks ignores.
     rehearsed = partial(one_clip, inputs=first, trials=len(first.clips))
-    bound = bind(model, job.view, first.clips, first.keys, rehearsed)
+    # A sketch follows only the likeliest classes closely, and a target is seldom one of them.
+    may_sketch = getattr(job.part, "accepts_sketch", False) and batch.targets is None
+    bound = bind(model, job.view, first.clips, first.keys, rehearsed, may_sketch)
     share = getattr(bound.climbed.editor(1), "share", 1)
     trials = chunks.trials if job.chunk_size else trials_at_once(chunks, share)
     on_clips = partial(map_in_chunks, partial(one_clip, bound, trials=trials))

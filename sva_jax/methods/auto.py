@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -69,6 +69,8 @@ class Auto(Stepper[AutoState]):
     margin: float | None = 0.25
     overtime: float = 3
     queries: int = Square.queries
+
+    accepts_sketch: ClassVar = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.effort, int) or not 2 <= self.effort < 2**24:

@@ -45,6 +45,10 @@ class Fewest(Stepper[Bracket]):
     def needs_gradient(self) -> bool:  # type: ignore[override]
         return self.method.needs_gradient
 
+    @property
+    def accepts_sketch(self) -> bool:  # type: ignore[override]
+        return self.method.accepts_sketch
+
     def init(self, problem: Problem, count: int, key: PRNGKeyArray) -> Bracket:
         seems_wrong = problem.goal.margin(problem.clean_pass().logits) > 0
         # One frame is often enough, and a region of one frame has cheaper passes.

@@ -38,6 +38,7 @@ class Stepper(Strategy, Generic[State]):
     """
 
     needs_gradient: ClassVar[bool] = True  # if not, a pass goes forward only, and has none
+    accepts_sketch: ClassVar[bool] = False  # whether its passes may be approximate
 
     @abstractmethod
     def init(self, problem: Problem, count: int, key: PRNGKeyArray) -> State: ...

@@ -32,7 +32,13 @@ class Ported:
     def traits(self) -> Traits:
         is_exact = self.is_twin or jnp.dtype(self.module.dtype) == jnp.float32
         twin = None if is_exact else replace(self, is_twin=True)
-        return Traits(twin, self.plain, is_vetted=True, keeps_clips_apart=True)
+        return Traits(twin, self.plain, is_vetted=True, sketch=self._sketch, keeps_clips_apart=True)
+
+    @property
+    def _sketch(self) -> "Ported | None":
+        if not hasattr(self.module, "is_sketch"):
+            return None
+        return replace(self, module=self.module.clone(is_sketch=True), is_twin=True)
 
 
 @partial(jax.jit, static_argnums=0)  # the passes then share one trace of the module

@@ -16,6 +16,7 @@ from sva_jax.rewrite.cpu.convolution import convolve, convolve_transposed
 from sva_jax.rewrite.cpu.relu import relu
 from sva_jax.rewrite.cpu.window import Window
 from sva_jax.rewrite.nesting import NESTING, with_bodies
+from sva_jax.rewrite.products import mixed_product
 from sva_jax.rewrite.program import (
     Equation,
     Outputs,
@@ -69,6 +70,8 @@ class FastForms:
             outputs = _OPERATIONS[name](self, equation, *inputs)
         elif derivatives.is_relu(equation):
             outputs = [relu(*inputs)]
+        elif name == "dot_general" and is_ordinary(equation):
+            outputs = mixed_product(equation, *inputs)
         elif name == "rsqrt" and is_ordinary(equation):
             outputs = _rsqrt(equation, *inputs)
         elif name in _CALLS and not _names_inside(equation).isdisjoint(_OPERATIONS):

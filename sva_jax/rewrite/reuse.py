@@ -12,10 +12,12 @@ from jax import Array
 
 from sva_jax.core.shapes import Editor
 from sva_jax.rewrite.cone.following import follow_edit
+from sva_jax.rewrite.cone.sketching import sketch_edit
 from sva_jax.rewrite.derivatives import CUSTOM_CALLS, is_relu
 from sva_jax.rewrite.forms import FastForms
 from sva_jax.rewrite.hoisting import dependent, hoist
-from sva_jax.rewrite.program import Program, nested, trace
+from sva_jax.rewrite.products import is_dense
+from sva_jax.rewrite.program import Equation, Program, Rule, bind, nested, trace
 from sva_jax.rewrite.work import work
 
 _CALLS = 6  # how often an attack typically uses a kernel
@@ -47,12 +49,15 @@ def prepared(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]
     return _as_function(hoist(_with_fast_forms(program)), structure, _can_jit(program))
 
 
-def editable(function: Callable[[Array], Array], like: Array, count: int) -> Cone | None:
+def editable(
+    function: Callable[[Array], Array], like: Array, count: int, *, sketch: bool = False
+) -> Cone | None:
     """A cheap way to evaluate changes to `count` frames of a clip, or None if there is none.
 
     Call it outside loops. `editor(clip)(frames, pixels)` equals `function` of the edited clip, and
     can be differentiated by `pixels`. This call does the work on the function's closure alone, and
-    `editor(clip)` that on the clean clip.
+    `editor(clip)` that on the clean clip. A `sketch` neglects what the function's hints allow, and
+    multiplies in bfloat16.
     """
     program, structure = trace(function, like)
     if any(equation.effects for equation in program.equations):  # the cone would repeat them
@@ -60,7 +65,9 @@ def editable(function: Callable[[Array], Array], like: Array, count: int) -> Con
     frames = jax.ShapeDtypeStruct((count,), jnp.int32)
     pixels = jax.ShapeDtypeStruct((count, *like.shape[1:]), like.dtype)
     try:
-        edited = trace(partial(follow_edit, program), like, frames, pixels)[0]
+        edited = trace(
+            partial(sketch_edit if sketch else follow_edit, program), like, frames, pixels
+        )[0]
     except Exception as error:  # the function itself traced, so the fault is a rule's
         warnings.warn(f"Edits to this model will recompute the whole clip: {error!r}", stacklevel=1)
         return None
@@ -68,7 +75,7 @@ def editable(function: Callable[[Array], Array], like: Array, count: int) -> Con
     in_cone = work(dependent(edited, edited.inputs[1:]))
     if not _pays(in_full, in_cone, count <= max(1, _FEW_FRAMES * like.shape[0])):
         return None
-    edited = hoist(_with_fast_forms(edited))
+    edited = hoist(_with_fast_forms(_in_bfloat16(edited) if sketch else edited))
     clip_input, *edit_inputs = edited.inputs
     can_jit = _can_jit(program)
 
@@ -86,9 +93,30 @@ def _pays(in_full: float, in_cone: float, is_tried_often: bool) -> bool:
     return in_full >= _LEAST_WORK and in_cone <= share * in_full
 
 
+def _in_bfloat16(edited: Program) -> Program:
+    """Its dense layers on the edit. The clean clip's stay as they are, for XLA to share."""
+    of_edit = set(map(id, dependent(edited, edited.inputs[1:])))
+
+    def rule(equation: Equation, *inputs: Array) -> Any:
+        if id(equation) in of_edit and is_dense(equation):
+            return [
+                jnp.dot(
+                    *(x.astype(jnp.bfloat16) for x in inputs),
+                    preferred_element_type=equation.outvars[0].aval.dtype,
+                )
+            ]
+        return bind(equation, *inputs)
+
+    return _traced_with(edited, rule)
+
+
 def _with_fast_forms(program: Program) -> Program:
+    return _traced_with(program, FastForms(_CALLS))
+
+
+def _traced_with(program: Program, rule: Rule) -> Program:
     examples = [variable.aval for variable in program.inputs]
-    return trace(lambda *inputs: program.run(inputs, FastForms(_CALLS)), *examples)[0]
+    return trace(lambda *inputs: program.run(inputs, rule), *examples)[0]
 
 
 def _can_jit(program: Program) -> bool:

@@ -70,7 +70,11 @@ class Backbone(nn.Module):
     def sizes(self) -> dict[str, Any]:
         """The fields of a transformer, which its checkpoint sets. Other networks have none."""
         names = type(self).__annotations__ if hasattr(self, "encoder") else ()
-        return {name: getattr(self, name) for name in names if name not in ("name", "parent")}
+        return {
+            name: getattr(self, name)
+            for name in names
+            if name not in ("name", "parent", "is_sketch")
+        }
 
     @nn.nowrap
     def logits(self, x: Array, train: bool) -> Array:

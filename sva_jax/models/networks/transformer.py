@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+_MANY_TOKENS = 512
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # by their names in transformers
     "gelu": lambda x: x * (1 + lax.erf(x * 0.5**0.5)) / 2,
     "gelu_new": partial(nn.gelu, approximate=True),
@@ -44,21 +46,6 @@ def learned(module: nn.Module, name: str, *shape: int) -> Array:
     return module.param(name, nn.initializers.zeros, shape)
 
 
-@jax.custom_vjp
-def _product_in_bfloat16(x: Array, kernel: Array) -> Array:
-    return jnp.dot(x.astype(kernel.dtype), kernel, preferred_element_type=x.dtype)
-
-
-def _pull_back(inputs: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
-    """JAX's own rule would multiply float32 by bfloat16, which is as slow as float32."""
-    (x, kernel), slope = inputs, slope.astype(jnp.bfloat16)
-    x_slope = jnp.einsum("no,io->ni", slope, kernel, preferred_element_type=x.dtype)
-    return x_slope, jnp.einsum("ni,no->io", x.astype(slope.dtype), slope)
-
-
-_product_in_bfloat16.defvjp(lambda *inputs: (_product_in_bfloat16(*inputs), inputs), _pull_back)
-
-
 class Linear(nn.Module):
     """Maps the last `rank` axes to `features`."""
 
@@ -72,8 +59,11 @@ class Linear(nn.Module):
         outer, inner = x.shape[: -self.rank], x.shape[-self.rank :]
         kernel = learned(self, "kernel", *inner, self.features).reshape(-1, self.features)
         x = x.reshape(-1, prod(inner))
-        is_rounded = self.dtype == jnp.bfloat16
-        y = _product_in_bfloat16(x, kernel.astype(self.dtype)) if is_rounded else x @ kernel
+        operands = (
+            one.astype(jnp.bfloat16 if self.dtype == jnp.bfloat16 else x.dtype)
+            for one in (x, kernel)
+        )
+        y = jnp.dot(*operands, preferred_element_type=x.dtype)
         y = y + learned(self, "bias", self.features) if self.has_bias else y
         return y.reshape(*outer, self.features)
 
@@ -98,11 +88,24 @@ class Attention(nn.Module):
         queries = by_head(linear(sizes.has_bias, name="query")(x))
         keys = by_head(linear(False, name="key")(context))
         values = by_head(linear(sizes.has_bias, name="value")(context))
-        scores = jnp.einsum("bhqc,bhkc->bhqk", queries * keys.shape[-1] ** -0.5, keys)
-        if self.is_causal:
-            scores = jnp.where(jnp.tri(x.shape[-2], dtype=bool), scores, -jnp.inf)
-        mixed = jnp.einsum("bhqk,bhkc->bhqc", nn.softmax(scores), values)
+        queries *= keys.shape[-1] ** -0.5
+        attend = partial(_weighted_values, is_causal=self.is_causal)
+        if keys.shape[-2] > _MANY_TOKENS:  # whose weights would be most of a gradient's memory
+            attend = jax.vmap(partial(_head_by_head, attend))
+        mixed = attend(queries, keys, values)
         return linear(name="out")(mixed.swapaxes(1, 2).reshape(x.shape))
+
+
+def _weighted_values(queries: Array, keys: Array, values: Array, is_causal: bool) -> Array:
+    scores = jnp.einsum("...qc,...kc->...qk", queries, keys)
+    if is_causal:
+        scores = jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -jnp.inf)
+    weights = jnp.exp(scores - lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    return jnp.einsum("...qk,...kc->...qc", weights, values) / weights.sum(axis=-1, keepdims=True)
+
+
+def _head_by_head(attend: Callable[..., Array], *inputs: Array) -> Array:
+    return lax.map(lambda head: jax.checkpoint(attend, prevent_cse=False)(*head), inputs)
 
 
 class Block(nn.Module):
@@ -126,7 +129,8 @@ class Block(nn.Module):
 
     def feed_forward(self, x: Array) -> Array:
         flat = self.norm(x.reshape(-1, x.shape[-1]))
-        return x + self.down(ACTIVATIONS[self.sizes.activation](self.up(flat))).reshape(x.shape)
+        activation = jax.checkpoint(ACTIVATIONS[self.sizes.activation])  # so it keeps one array
+        return x + self.down(activation(self.up(flat))).reshape(x.shape)
 
 
 def blocks(sizes: Stack, dtype: Any, name: str = "block", **options: Any) -> list[Block]:

@@ -3,12 +3,13 @@
 A class is the embedding of its name. `TextTower` makes those once, and they are the head's kernel.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from sva_jax.models.networks.backbone import Backbone
 from sva_jax.models.networks.transformer import (
@@ -21,7 +22,9 @@ from sva_jax.models.networks.transformer import (
     learned,
     patches,
 )
+from sva_jax.rewrite.hints import confined, settled
 
+_LIKELIEST = 16
 _VISION = Stack(activation="quick_gelu")
 _TEXT = _VISION._replace(width=512, heads=8, mlp_width=2048)
 _INTEGRATION = _TEXT._replace(depth=1)
@@ -65,6 +68,7 @@ class XCLIP(Backbone):
     text: Stack = _TEXT
     words: int = 49408
     longest_text: int = 77
+    is_sketch: bool = False
 
     @nn.nowrap
     def text_tower(self) -> TextTower:
@@ -74,8 +78,20 @@ class XCLIP(Backbone):
         tokens = self._encode_frames(x)
         names, offsets = Classes(self.num_classes, name="head")(self.prompts.width)
         video = _unit(self._integrate(tokens[:, :, 0]))
-        classes = _unit(names + self._prompts(names, tokens[:, :, 1:]))
-        return jnp.exp(learned(self, "log_scale")) * (classes * video[:, None]).sum(-1) + offsets
+        scale, prompt = jnp.exp(learned(self, "log_scale")), self._prompter(tokens[:, :, 1:])
+        names = jnp.broadcast_to(names, (len(x), *names.shape))
+
+        def similarities(classes: Array) -> Array:
+            return scale * (_unit(classes) * video[:, None]).sum(-1)
+
+        if not self.is_sketch or self.num_classes <= _LIKELIEST:
+            return similarities(prompt(names)) + offsets
+        # The same logits, but a sketch prompts only the clean clip's likeliest classes anew.
+        logits = similarities(settled(prompt(names)))
+        rows, likeliest = jnp.arange(len(x))[:, None], lax.top_k(settled(logits), _LIKELIEST)[1]
+        return (
+            logits.at[rows, likeliest].set(similarities(prompt(names[rows, likeliest]))) + offsets
+        )
 
     @nn.nowrap
     def _encode_frames(self, x: Array) -> Array:
@@ -87,7 +103,7 @@ class XCLIP(Backbone):
         for n, block in enumerate(blocks(sizes, self.dtype)):
             messages = linear(name=f"message{n}")(x[:, :, 0])
             messages += Attention(sizes, self.dtype, name=f"exchange{n}")(messages)
-            x = block.attend(jnp.concatenate([x, messages[:, :, None]], axis=2))
+            x = block.attend(jnp.concatenate([x, confined(messages)[:, :, None]], axis=2))
             x = block.feed_forward(x[:, :, :-1])
         return x
 
@@ -102,16 +118,17 @@ class XCLIP(Backbone):
         return (x + frames).mean(axis=1)
 
     @nn.nowrap
-    def _prompts(self, names: Array, patches: Array) -> Array:
-        """What each class's embedding gains from looking at this clip."""
+    def _prompter(self, patches: Array) -> Callable[[Array], Array]:
+        """Gives classes' embeddings what they gain from looking at this clip."""
         width, epsilon = self.prompts.width, self.encoder.epsilon
         scene = layer_norm(epsilon, "patch_norm")(patches).mean(axis=1)
         scene = Linear(width, self.dtype, False, name="patch_projection")(scene)
         scene = layer_norm(epsilon, "scene_norm")(scene)
-        x = jnp.broadcast_to(names, (len(scene), *names.shape))
-        for block in blocks(self.prompts, self.dtype, "prompt"):
-            x = block(x, scene)
-        return learned(self, "prompt_weight", width) * x
+        layers = blocks(self.prompts, self.dtype, "prompt")
+        weight = learned(self, "prompt_weight", width)
+        return lambda names: (
+            names + weight * reduce(lambda x, block: block(x, scene), layers, names)
+        )
 
 
 def _unit(x: Array) -> Array:

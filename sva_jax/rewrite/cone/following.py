@@ -21,10 +21,10 @@ def follow_edit(program: Program, clip: Array, frames: Array, pixels: Array) -> 
 
     Most of its work is on the clean clip alone, so it pays only once that is hoisted.
     """
-    return [value_of(output) for output in program.run([edit(clip, frames, pixels)], _follow)]
+    return [value_of(output) for output in program.run([edit(clip, frames, pixels)], follow)]
 
 
-def _follow(equation: Equation, *inputs: Any) -> Sequence[Any]:
+def follow(equation: Equation, *inputs: Any) -> Sequence[Any]:
     changed = [x for x in inputs if isinstance(x, Changed)]
     if not changed:
         return _bind_keeping_indices_known(equation, *inputs)
@@ -36,7 +36,7 @@ def _follow(equation: Equation, *inputs: Any) -> Sequence[Any]:
                 return outputs
         if function := expansion(equation, *inputs):
             examples = [atom.aval for atom in equation.invars]
-            return trace(function, *examples)[0].run(inputs, _follow)
+            return trace(function, *examples)[0].run(inputs, follow)
     reached_by = np.any([x.reached_by for x in changed], axis=0)
     clean, whole = (bind(equation, *map(view, inputs)) for view in (clean_of, value_of))
     return [Whole(*pair, reached_by) for pair in zip(clean, whole, strict=True)]
