@@ -138,6 +138,13 @@ def cases_without_torch(name: str, options: argparse.Namespace) -> Iterator[Case
         yield f"cold/{name}", partial(cold_start, name, _HAS_TORCH)
 
 
+def cases_of_transformers(options: argparse.Namespace) -> Iterator[Case]:
+    if _HAS_TORCH and find_spec("transformers") and not options.quick:
+        from benchmarks.speed import transformers
+
+        yield from transformers.cases(options)
+
+
 def cases_against_a_release(options: argparse.Namespace) -> Iterator[Case]:
     for name, side in (CROPS | FURTHER_CROPS).items():
         load = Workload(name, 32, side // 2, options.batch)
@@ -174,6 +181,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1 if jax.default_backend() == "cpu" else 16)
     parser.add_argument("--greedy-frames", type=int, help="N for both greedy searches")
     parser.add_argument("--against", type=Path, help="a folder with an earlier release's source")
+    parser.add_argument("--videos", type=Path, nargs="+", help="real ones, for auto on X-CLIP")
     options = parser.parse_args()
 
     saved, results = options.out / "results.json", {"setting": setting(options), "cases": {}}
@@ -184,6 +192,7 @@ def main() -> None:
     done = results["cases"]
     groups = [cases_with_torch(name, options, done) for name in CROPS if _HAS_TORCH]
     groups += [cases_of_every_model(options)] if _HAS_TORCH and not options.quick else []
+    groups += [cases_of_transformers(options)]
     groups += [cases_without_torch(name, options) for name in CROPS]
     groups += [own_models.cases(options.rounds)] if not options.quick else []
     groups += [cases_against_a_release(options)] if options.against else []
