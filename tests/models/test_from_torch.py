@@ -16,6 +16,11 @@ from tests.toys import KEY, relative_error
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def quick_compilation():
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
 def perceptron(torch, before=lambda clips: clips, after=lambda logits: logits):
     """`toys.perceptron` as a module. It notes each call's batch size and gradient mode."""
 
@@ -40,7 +45,7 @@ def attack(model, method="auto", **options):
     return sva.search_and_attack(model, clips, labels, KEY, num_frames=2, method=method, **options)
 
 
-@pytest.mark.parametrize("method", ["auto", "fri-g+pgd"])
+@pytest.mark.parametrize("method", ["auto", "fri+fgsm"])
 def test_a_module_is_attacked_as_its_jax_twin_and_left_as_it_was(torch, method):
     module = perceptron(torch, after=lambda logits: {"logits": logits})
     ours, theirs = (

@@ -2,8 +2,10 @@
 
 import dataclasses
 import json
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 
 import sva_jax as sva
 from sva_jax import rewrite
-from sva_jax.models.networks import transformer, xclip
+from sva_jax.models.networks import transformer
 from sva_jax.models.vocabulary import as_words
 from sva_jax.runs.class_naming import class_namer, parse_classes
 from tests import tiny_transformers as tiny
@@ -153,9 +155,16 @@ def test_the_ports_gradients_lower_for_accelerators(folders, platform):
 
 
 @pytest.mark.slow
+def test_a_sketchs_copy_with_few_prompted_classes_has_the_same_logits(folders, monkeypatch):
+    monkeypatch.setattr("sva_jax.models.networks.xclip._LIKELIEST", 2)
+    model = sva.load_model(weights=folders["xclip"])
+    logits = jax.jit(model.traits.sketch.module.apply)(model.params, tiny.CLIP)
+    assert relative_error(logits, tiny.recorded("xclip")[1]) < 1e-5
+
+
+@pytest.mark.slow
 def test_a_sketch_is_near_the_model_and_serves_only_auto(folders, monkeypatch):
     monkeypatch.setattr("sva_jax.rewrite.reuse._pays", lambda *work: True)
-    monkeypatch.setattr(xclip, "_LIKELIEST", 2)
     sketches, editable = [], rewrite.editable
 
     def noting(*arguments, sketch=False):
@@ -167,12 +176,16 @@ def test_a_sketch_is_near_the_model_and_serves_only_auto(folders, monkeypatch):
     labels, frames = model(tiny.CLIP).argmax(-1), np.array([2])
     sketch = dataclasses.replace(model, apply_fn=model.traits.sketch)
 
-    @jax.jit
-    def slope():
-        edited = editable(sketch.forward, clip, 1, sketch=True)(clip)
-        return jax.grad(lambda pixels: edited(frames, pixels)[0])(clip[frames])
+    def slope(logits_of):
+        return jax.grad(lambda pixels: sva.log_odds(logits_of(pixels), labels[0]))(clip[frames])
 
-    assert 1e-3 < relative_error(slope(), tiny.recorded("xclip")[2][0, frames]) < 0.5
+    sketched = jax.jit(
+        lambda: slope(partial(editable(sketch.forward, clip, 1, sketch=True)(clip), frames))
+    )
+    exact = jax.jit(
+        lambda: slope(lambda pixels: model.forward(jnp.array(clip).at[frames].set(pixels)))
+    )
+    assert 1e-4 < relative_error(sketched(), exact()) < 0.05  # bfloat16's rounding alone
     for method, is_sketched in [("auto", True), ("fri+fgsm", False)]:
         sketches.clear()
         options = {"num_frames": 1, "method": method}

@@ -56,6 +56,12 @@ def pass_through(program: Program, *, distrusts: bool = False) -> Program | None
     return traced if any(found) else None
 
 
+def _can_be_overruled(equation: Equation) -> bool:
+    """A PyTorch module's rule is the only way through it."""
+    names = (inner.primitive.name for inner in nested([equation]))
+    return not is_relu(equation) and "host_call" not in names
+
+
 @dataclass(frozen=True)
 class _Seeing:
     """The pass's rule, for one program."""
@@ -73,7 +79,7 @@ class _Seeing:
         inputs = tuple(_given_way(equation, inputs))
         if name in OPAQUE:
             outputs = [*map(Seen, _held(equation, inputs))]
-        elif name in CUSTOM_CALLS and self.distrusts and not is_relu(equation):
+        elif name in CUSTOM_CALLS and self.distrusts and _can_be_overruled(equation):
             outputs = [_as_twin(y) for y in self.run(body(equation), inputs)]
         elif name in NESTING and (self.distrusts or _is_suspect(equation)):
             outputs = self._nested(equation, [*map(settled, inputs)])
