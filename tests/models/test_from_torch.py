@@ -99,6 +99,12 @@ def test_a_hidden_gradient_is_never_called_robust(torch, hide):
     assert (result.success | (result.status != sva.Status.OK)).all()
 
 
+def test_a_softmax_inside_does_not_blunt_the_attack(torch):
+    module = perceptron(torch, after=lambda logits: logits.softmax(-1))
+    ours, theirs = attack(toys.perceptron()), attack(sva.from_torch(module, mean=0.5))
+    assert ours.success.any() and (theirs.success >= ours.success).all()
+
+
 def test_a_gradient_that_points_the_wrong_way_is_caught(torch):
     module = perceptron(torch, lambda x: 2 * x.detach() - x)
     result = attack(sva.from_torch(module, mean=0.5), "mog+pgd")
@@ -140,7 +146,7 @@ def test_mistakes_name_their_remedy(torch):
 
 @pytest.mark.parametrize(
     ("name", "shape"),
-    [("swin3d_t", (4, 32)), ("s3d", (16, 224)), ("mvit_v2_s", (16, 224))],
+    [("swin3d_t", (4, 32)), ("s3d", (16, 32)), ("mvit_v2_s", (16, 224))],
     ids=["swin3d_t", "s3d", "mvit_v2_s"],
 )
 def test_torchvisions_models_give_their_own_gradient(torch, name, shape):
@@ -148,6 +154,7 @@ def test_torchvisions_models_give_their_own_gradient(torch, name, shape):
 
     torch.manual_seed(0)
     module = torchvision.models.get_model(name, num_classes=2).eval()
+    module.avgpool = torch.nn.AdaptiveAvgPool3d(1)  # S3D's own needs 224 pixels
     clips = torch.rand(1, shape[0], shape[1], shape[1], 3, requires_grad=True)
     logits = module(clips.movedim(-1, 1).contiguous())
     (gradient,) = torch.autograd.grad(logits[0, 1] - logits[0, 0], clips)

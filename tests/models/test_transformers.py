@@ -41,7 +41,9 @@ def assert_answers_as_recorded(model, name):
     assert relative_error(gradient, tiny.recorded(name)[2]) < 1e-4
 
 
-@pytest.mark.parametrize("name", tiny.CONFIGS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * ("," in n)) for n in tiny.CONFIGS]
+)
 def test_a_port_gives_transformers_logits_and_gradient(folders, name):
     model = sva.load_model(weights=folders[name])
     assert (model.spec.shape, model.spec.resize) == ((4, 8, 8, 3), 10)
@@ -146,6 +148,7 @@ def test_spread_frames_lie_in_the_middles_of_equal_parts(count, length):
     assert (abs(frames + 0.5 - middles) <= 0.5 + 1e-9).all() and frames.max() < length
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_the_ports_gradients_lower_for_accelerators(folders, platform):
     name = "xclip" if platform == "tpu" else "timesformer"

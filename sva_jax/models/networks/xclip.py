@@ -89,9 +89,8 @@ class XCLIP(Backbone):
         # The same logits, but a sketch prompts only the clean clip's likeliest classes anew.
         logits = similarities(settled(prompt(names)))
         rows, likeliest = jnp.arange(len(x))[:, None], lax.top_k(settled(logits), _LIKELIEST)[1]
-        return (
-            logits.at[rows, likeliest].set(similarities(prompt(names[rows, likeliest]))) + offsets
-        )
+        prompted = similarities(prompt(names[rows, likeliest]))
+        return logits.at[rows, likeliest].set(prompted) + offsets
 
     @nn.nowrap
     def _encode_frames(self, x: Array) -> Array:
@@ -126,9 +125,11 @@ class XCLIP(Backbone):
         scene = layer_norm(epsilon, "scene_norm")(scene)
         layers = blocks(self.prompts, self.dtype, "prompt")
         weight = learned(self, "prompt_weight", width)
-        return lambda names: (
-            names + weight * reduce(lambda x, block: block(x, scene), layers, names)
-        )
+
+        def prompt(names: Array) -> Array:
+            return names + weight * reduce(lambda x, block: block(x, scene), layers, names)
+
+        return prompt
 
 
 def _unit(x: Array) -> Array:

@@ -34,14 +34,19 @@ def load_weights(name: str | None, source: PathLike | None) -> Weights | Reposit
         if not isinstance(files, Path):
             return _from_publisher(architecture, source, files)
         source = files
-    if repository := repository_at(source):
-        return _from_repository(repository, architectures if name else None)
+    expected = architectures if name else None
+    is_transformer = bool(ZOO[architectures[0]].module().sizes)
+    # A convolutional network's folder may hold a config.json of its own.
+    may_be_theirs = is_transformer or not name or str(source).startswith(hub.SCHEME)
+    if may_be_theirs and (repository := repository_at(source)):
+        return _from_repository(repository, expected)
     path = find_checkpoint(Path(source).expanduser(), variants)
     content = read_safetensors(path) if is_safetensors(first_bytes(path)) else None
     if not isinstance(content, Weights):
-        if path.name in hub.CHECKPOINTS and (repository := repository_at(path.parent)):
-            return _from_repository(repository, architectures if name else None)
-        if ZOO[architectures[0]].module().sizes:
+        is_named_so = may_be_theirs and path.name in hub.CHECKPOINTS
+        if is_named_so and (repository := repository_at(path.parent)):
+            return _from_repository(repository, expected)
+        if is_transformer:
             raise ValueError(f"{name} needs the whole folder that save_pretrained writes: {path}")
         if content is None:
             return _from_foreign(architectures, path)
@@ -56,11 +61,8 @@ def repository_at(source: PathLike) -> Repository | None:
     if isinstance(source, str) and source.strip().startswith(hub.SCHEME):
         return OnHub.at(source).pinned()
     config = local_path(source).expanduser() / hub.CONFIG
-    return (
-        hub.Folder(config.parent)
-        if config.is_file() and b'"model_type"' in config.read_bytes()
-        else None
-    )
+    is_theirs = config.is_file() and b'"model_type"' in config.read_bytes()
+    return hub.Folder(config.parent) if is_theirs else None
 
 
 def is_at_hand(architecture: str, variant: str) -> bool:
@@ -118,6 +120,8 @@ def _from_repository(
     if (sizes := hub_configs.port_sizes(repository)) is None:
         return repository
     described, checkpoints = pretrained.describe(repository, sizes), repository.checkpoints()
+    if not (kept or described.tokenizer):  # without names to embed, a copy would save no time
+        return pretrained.convert_pretrained(described, checkpoints)
     kept = kept or _converted_file([kind], _digest(checkpoints, repr(described)))
     if not (weights := _from_cache(kept)):
         weights = pretrained.convert_pretrained(described, checkpoints)

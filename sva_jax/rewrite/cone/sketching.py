@@ -31,7 +31,7 @@ def sketch_edit(program: Program, clip: Array, frames: Array, pixels: Array) -> 
             return [clean_of(*inputs)]
         if _hint(equation) == hints.CONFINED:
             slope, (x,) = slopes.pop(0), inputs
-            if isinstance(x, Whole):
+            if isinstance(x, Whole) and x.clean.shape[1] == len(clip):
                 time = Timeline(1)
                 gains.append(time.where(~is_edited.any(0), slope * (x.value - x.clean), 0).sum())
                 patches = time.mix(x.value, is_edited)
