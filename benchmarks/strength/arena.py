@@ -25,7 +25,7 @@ class Arena:
         cls, config: Config, most: int | None, step: int, budgets: list[tuple[int, int]]
     ) -> "Arena":
         """From every `step`th video, counted back from the dataset's last."""
-        plan = make_plan(config, {})
+        plan = make_plan(config, {}, {})
         ((name, model),) = plan.models.items()
         videos = zip(plan.videos[::-step], plan.labels[name][::-step], strict=True)
         sampled = ((video.sample([model.spec])[0].clip, label) for video, label in videos)

@@ -123,11 +123,11 @@ def finetune(
         for clips, positions in training_batches(
             videos, model.spec, settings.batch_size, steps, **options
         ):
-            clips, classes = jax.device_put((clips, labels[positions]), split)
+            batch, classes = jax.device_put((clips, labels[positions]), split)
             if settings.attack:
                 model = dataclasses.replace(model, params=state.variables)
-                clips = settings.attack.attacked(model, clips, classes, settings.seed, log.step)
-            state, progress = take_step(state, clips, classes)
+                batch = settings.attack.attacked(model, batch, classes, settings.seed, log.step)
+            state, progress = take_step(state, batch, classes)
             log.add(*map(float, progress))
             if is_epochs_end := log.step % steps_per_epoch == 0:
                 model = dataclasses.replace(model, params=state.variables)

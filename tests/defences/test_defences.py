@@ -95,3 +95,16 @@ def test_l21_gathers_its_change_in_the_frames_that_it_keeps():
     assert dense == pytest.approx(2 / 6, abs=0.02) and sparse > dense + 0.1
     labels = result.clean_logits.argmax(-1)
     assert (sva.log_odds(result.logits, labels) > sva.log_odds(result.clean_logits, labels)).all()
+
+
+def test_h264_is_the_real_encoder_with_a_blurred_gradient():
+    model, clip = toys.wide(), np.random.default_rng(0).integers(96, 160, toys.WIDE_SHAPE, np.uint8)
+    defended, seen = sva.defend(model, sva.H264(30)), sva.compress(clip, 30)
+    np.testing.assert_allclose(defended(clip[None]), model(seen[None]), atol=1e-5)
+
+    def gradient(model, clip):
+        return jax.grad(lambda x: model.forward(x)[0])(np.float32(clip / 255))
+
+    blurred = sva.H264().smooth(gradient(model, seen))
+    inside = np.s_[:, 2:-2, 2:-2]
+    np.testing.assert_allclose(gradient(defended, clip)[inside], blurred[inside], atol=1e-5)

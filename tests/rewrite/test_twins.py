@@ -110,6 +110,7 @@ def test_and_through_any_chain_of_them(links):
         lambda z: 1 / (1 + jnp.exp(-z)),
         lambda z: jnp.round(jnp.tanh(z), 1),
         lambda z: jax.nn.one_hot(z.argmax(-1), z.shape[-1]),
+        lambda z: jax.nn.one_hot(jnp.stack([z, 2 * z]).argmax(-1), z.shape[-1]).sum(axis=0),
     ],
 )
 def test_a_saturating_head_is_opened(head):

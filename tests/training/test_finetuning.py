@@ -173,3 +173,32 @@ def test_a_step_compiles_once_and_writes_over_the_last_ones_memory():
         places.append(kept.unsafe_buffer_pointer())
         del kept
     assert (x == 8).all() and len(traces) == len(set(places)) == 1
+
+
+@pytest.mark.slow
+def test_training_against_an_attack_learns_from_attacked_clips_and_is_part_of_the_run(tmp_path):
+    def first_loss(name, **options):
+        settings = {
+            **SETTINGS,
+            "data": {"kind": "motions", "count": 8},
+            "batch_size": 8,
+            "epochs": 1,
+        }
+        weights = sva.finetune(out=tmp_path / name, train="head", **settings, **options)
+        return json.loads(weights.with_name("history.json").read_text())["epochs"][0]["loss"]
+
+    attack = {"method": "MoG+FGSM", "frames": 4, "eps": "8/255"}
+    assert first_loss("hard", attack=attack) > 1 + first_loss("plain")
+    with pytest.raises(FileExistsError, match="attack"):
+        first_loss("hard", attack={**attack, "eps": "4/255"})
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [({"frames": 17}, "16 frames"), ({"method": "adam"}, "Unknown method"), ({"eps": 8}, "8/255")],
+)
+def test_a_bad_attack_is_refused_before_anything_is_written(tmp_path, fault, message):
+    with pytest.raises(ValueError, match=message):
+        attack = {"frames": 4, **fault}
+        sva.finetune(out=tmp_path / "out", data={"kind": "motions"}, attack=attack, **SETTINGS)
+    assert not (tmp_path / "out").exists()

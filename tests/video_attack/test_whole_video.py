@@ -207,3 +207,17 @@ def test_every_awkward_video_reads_back_as_it_was_attacked(real_clips, tmp_path)
             again = sample_clips(tmp_path / "v.mkv", [model.spec])[0]
             assert again.footage.length == int(row["frames"]), path.name
             assert (again.clip == attacked.result.adversarial).all(), path.name
+
+
+def test_behind_h264_the_whole_video_is_compressed_in_every_pass_and_in_the_verdict(tmp_path):
+    sva.write_clip(path := tmp_path / "v.mkv", noise(14, 16, 16) // 4 + 96)
+    defended, options = sva.defend(MODEL, sva.H264(crf=20)), {"num_frames": 2, "eps": 30 / 255}
+    attacked = sva.attack_video(defended, path, KEY, method="mog+pgd", **options)
+    expected = MODEL(attacked.read_clip(SPEC, crf=20)[None])[0]
+    np.testing.assert_allclose(attacked.result.logits, expected, atol=1e-5)
+    label = attacked.result.clean_logits.argmax()
+    assert sva.log_odds(expected, label) > 1 + sva.log_odds(attacked.result.clean_logits, label)
+
+    source = Source(defended, attacked.sampled)
+    np.testing.assert_allclose(source.model(source.frames[None])[0], source.clean_logits, atol=0.1)
+    assert np.abs(source.clean_logits - MODEL(attacked.sampled.clip[None])).max() > 0.1

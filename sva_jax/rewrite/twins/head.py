@@ -70,7 +70,7 @@ def _forms(equation: Equation, inputs: Sequence[Any], output: Array) -> _Value:
     if name in RESHAPING | {"convert_element_type", "stop_gradient"}:
         return _Value(output, on(x.opened), on(x.log), x.ranked)
     if name == "eq" and x.ranked is not None and x.ranked.size == output.size:  # one_hot(argmax)
-        return _Value(output, opened=x.ranked.reshape(output.shape))
+        return _Value(output, log=jax.nn.log_softmax(x.ranked).reshape(output.shape))
     if not is_float(output):
         return _Value(output)
     if name in ("exp", "logistic"):  # a sigmoid is an exponential until it saturates
