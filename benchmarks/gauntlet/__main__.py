@@ -23,6 +23,7 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=4)
     parser.add_argument("--levels", type=int, default=8, help="eps, times 255")
     parser.add_argument("--art-steps", type=int, default=100)
+    parser.add_argument("--art-clips", type=int, default=16)
     options = parser.parse_args()
     start_jax()
 
@@ -38,7 +39,10 @@ def main() -> None:
     for name in options.only:
         pair = DISGUISES[name](model)
         found = contest(pair, clips, labels, num_frames=options.frames, eps=eps)
-        ours, art = found.default, art_fools(pair.model, found, eps, options.art_steps)
+        ours, art = (
+            found.default,
+            art_fools(pair.model, found, eps, options.art_steps, options.art_clips),
+        )
         counts = found.by_hand.success, ours.success, ~ours.success & (ours.status != sva.Status.OK)
         routes = ", ".join(sva.Route(route).name.lower() for route in np.unique(ours.route))
         cells = (
@@ -46,7 +50,7 @@ def main() -> None:
             len(found.clips),
             *(x.sum() for x in counts),
             routes,
-            "cannot run" if art is None else art,
+            art,
         )
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 

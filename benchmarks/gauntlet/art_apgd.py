@@ -17,11 +17,15 @@ from sva_jax.engine.views import AS_WRITTEN
 from sva_jax.rewrite import fast
 
 
-def art_fools(model: sva.Classifier, found: Contest, eps: float, steps: int) -> int | None:
-    """None if the model has no gradient, without which APGD cannot run."""
+def art_fools(model: sva.Classifier, found: Contest, eps: float, steps: int, count: int) -> str:
+    """On the first `count` clips."""
     if not AS_WRITTEN.has_gradient(model, found.clips):
-        return None
-    clips, draws = to_unit_range(found.clips), itertools.count()
+        return "needs a gradient"
+    clips, labels, draws = (
+        to_unit_range(found.clips[:count]),
+        found.labels[:count],
+        itertools.count(),
+    )
 
     @jax.jit
     def forward(clips: Array, draw: Array) -> Array:
@@ -40,12 +44,12 @@ def art_fools(model: sva.Classifier, found: Contest, eps: float, steps: int) -> 
     )  # fmt: skip
     np.random.seed(0)
     attacked = []
-    for clip, label, frames in zip(clips, found.labels, found.by_hand.mask, strict=True):
+    for clip, label, frames in zip(clips, labels, found.by_hand.mask[:count], strict=True):
         mask = np.broadcast_to(frames[:, None, None, None], clip.shape).astype(np.float32)
         changed = attack.generate(clip[None], label[None], mask=mask)[0]
         attacked.append(np.where(mask > 0, np.nan_to_num(changed), clip))
     logits = [
         model.judge(x[None], jax.random.key(1), y[None])
-        for x, y in zip(attacked, found.labels, strict=True)
+        for x, y in zip(attacked, labels, strict=True)
     ]
-    return int((np.concatenate(logits).argmax(axis=-1) != found.labels).sum())
+    return f"{(np.concatenate(logits).argmax(axis=-1) != labels).sum()} of {len(clips)}"

@@ -207,6 +207,7 @@ def with_frames_repeated(x: Array, key: Array) -> Array:
 
 
 DISGUISES: dict[str, Disguise] = {
+    "none": after(lambda z: z),
     "int8 input": before(int8),
     "rounding between extremes": defended(between_extremes),
     "rounding that keeps the mean": defended(with_its_mean),

@@ -54,7 +54,7 @@ def main() -> None:
     config = load_config(options.config, weights=options.weights)
     arena = Arena.of(config, options.clips, options.every, options.budgets)
     for name in options.parts:
-        table = markdown_table(PARTS[name](arena, options))
+        table = markdown_table(PARTS[name](arena, options), text_columns=1)
         print(f"### {name}: {arena.title}\n\n{table}\n", flush=True)
 
 
