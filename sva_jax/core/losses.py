@@ -29,9 +29,16 @@ def cross_entropy(logits: Float[Array, "*B K"], label: Int[Array, "*B"]) -> Floa
 
 
 def as_logits(outputs: Float[Array, " K"]) -> Float[Array, " K"]:
-    """A model's outputs or, if they are probabilities, their logarithms, which do not saturate."""
+    """A model's outputs or, if they come from softmaxes or sigmoids, what went into those."""
     has_16_bits = (outputs == lax.reduce_precision(outputs, 8, 10)).all()
-    sums_to_one = abs(outputs.sum() - 1) < jnp.where(has_16_bits, 2**-7, 1e-5)
-    are_probabilities = (outputs >= 0).all() & sums_to_one
-    positive = jnp.maximum(jnp.where(are_probabilities, outputs, 1), _LEAST_PROBABILITY)
-    return jnp.where(are_probabilities, jnp.log(positive), outputs)
+    total, are_positive = outputs.sum(), (outputs >= 0).all()
+    whole = jnp.where(has_16_bits, 1, jnp.maximum(jnp.round(total), 1))  # as for percentages
+    are_shares = are_positive & (abs(total / whole - 1) < jnp.where(has_16_bits, 2**-7, 4e-6))
+    # With only a few classes, logits too may all lie between 0 and 1.
+    are_sigmoids = are_positive & (outputs <= 1).all() & ~are_shares & (len(outputs) >= 5)
+
+    def log(values: Array, applies: Array) -> Array:
+        return jnp.log(jnp.maximum(jnp.where(applies, values, 1), _LEAST_PROBABILITY))
+
+    opened = log(outputs, are_shares | are_sigmoids) - log(1 + 2**-23 - outputs, are_sigmoids)
+    return jnp.where(are_shares | are_sigmoids, opened, outputs)

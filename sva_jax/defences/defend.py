@@ -42,7 +42,7 @@ def defend(
     check_count("samples", samples, 1)
     is_random = getattr(defence, "random", False) if random is None else random
     defended = Defended(model.apply_fn, model.random, defence, is_random, samples, True)
-    if differentiable is None and getattr(defence, "smooth", None):
+    if differentiable is None and _smooth_of(defence):
         differentiable = False
     if differentiable is None:
         differentiable = _has_gradient(defended, model.spec.shape if model.spec else _PROBE_SHAPE)
@@ -94,7 +94,7 @@ class Defended:
 
     @property
     def _smooth(self) -> Callable[..., Clip] | None:
-        return None if self.differentiable else getattr(self.defence, "smooth", None)
+        return None if self.differentiable else _smooth_of(self.defence)
 
     def change(self, clip: Clip, key: PRNGKeyArray) -> Clip:
         seen, keys = (
@@ -108,6 +108,11 @@ class Defended:
         if self.differentiable:
             return changed
         return straight_through(self._smooth(clip, *keys) if self._smooth else clip, changed)
+
+
+def _smooth_of(defence: Callable[..., Clip]) -> Callable[..., Clip] | None:
+    smooth = getattr(defence, "smooth", None)
+    return smooth if isinstance(defence, Defence) and callable(smooth) else None
 
 
 def _has_gradient(defended: Defended, shape: tuple[int, ...]) -> bool:

@@ -31,7 +31,7 @@ _CLEAR_OF_NOISE = 4
 class Doubt(NamedTuple):
     """Which results are in doubt, by the kind of method."""
 
-    of_far_misses: bool = False  # for a method whose effort dwarfs the audit's
+    of_far_misses: bool = False  # where the method's effort dwarfs the audit's
     of_many_frames: bool = False  # for one that fell short unless a single frame did
 
     def fell_short(self, result: Result) -> Array:

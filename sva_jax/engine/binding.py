@@ -83,8 +83,7 @@ def _climbed(
     logits_like: jax.ShapeDtypeStruct,
     may_sketch: bool,
 ) -> Climbed:
-    forward = view.of(model, like, key)
-    assert forward is not None
+    forward = view.of(model, like, key) or model.forward  # an audit's stand-in may need no twin
     if model.random:
         forward = averaged(forward, model.traits.samples)
     working_pass = partial(_shared_pass, needs.working, logits_like)

@@ -36,7 +36,8 @@ def attack(job: Job, model: Classifier, batch: Batch) -> Result:
         return driver.run(job, model, batch)
 
     by_queries = job.part.by_queries() if isinstance(job.part, Strategy) else None
-    doubt = Doubt(of_far_misses=bool(by_queries), of_many_frames=isinstance(job.part, Fewest))
+    of_far_misses = bool(by_queries) and job.view.may_hide(model, batch.clips)
+    doubt = Doubt(of_far_misses, of_many_frames=isinstance(job.part, Fewest))
     if by_queries and job.view == AS_WRITTEN and not job.view.has_gradient(model, batch.clips):
         job = job._replace(part=by_queries, view=BLACK_BOX)
         result = _flagged(driver.run(job, model, batch), batch)

@@ -14,6 +14,7 @@ from sva_jax.core.result import Route
 from sva_jax.core.shapes import Clip, Forward
 from sva_jax.engine.classifier import Classifier
 from sva_jax.rewrite import twins
+from sva_jax.rewrite.program import trace
 
 
 class View(NamedTuple):
@@ -28,8 +29,14 @@ class View(NamedTuple):
 
     def has_gradient(self, model: Classifier, clips: Array) -> bool:
         """Whether the model has this view, and a gradient in it."""
-        like = jax.ShapeDtypeStruct(clips.shape[1:], clips.dtype)
-        return _if_it_has_gradient.eval_shape(self, model, like) is not None
+        return "gradient" in self._facts(model, clips)
+
+    def may_hide(self, model: Classifier, clips: Array) -> bool:
+        """Whether its program leaves room for a gradient that looks sound and is not."""
+        return "may hide" in self._facts(model, clips)
+
+    def _facts(self, model: Classifier, clips: Array) -> dict[str, None]:
+        return _facts.eval_shape(self, model, jax.ShapeDtypeStruct(clips.shape[1:], clips.dtype))
 
 
 SEEN_THROUGH = View(Route.TWIN, twins.seen_through)
@@ -40,7 +47,10 @@ BLACK_BOX = View(Route.QUERIES)
 
 
 @partial(jax.jit, static_argnums=0)  # only for its cache: the answer is the result's structure
-def _if_it_has_gradient(view: View, model: Classifier, clip: Array) -> tuple[()] | None:
+def _facts(view: View, model: Classifier, clip: Array) -> dict[str, None]:
     like, key = to_unit_range(clip), jax.random.key(0)
-    forward = view.of(model, like, key)
-    return () if forward and twins.has_gradient(forward, like, key) else None
+    if (forward := view.of(model, like, key)) is None:
+        return {}
+    program = trace(forward, like, key)[0]
+    facts = {"gradient": twins.has_gradient(program), "may hide": twins.may_hide(program)}
+    return {name: None for name, holds in facts.items() if holds}

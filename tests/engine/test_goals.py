@@ -1,5 +1,6 @@
 """Top-k, an eps for each clip, and a mask of pixels."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 import sva_jax as sva
 from sva_jax.core.goal import Goal
+from sva_jax.core.losses import as_logits
 from sva_jax.core.verdict import decide
 from tests import toys
 from tests.toys import KEY
@@ -51,3 +53,12 @@ def test_scores_count_only_the_pixels_that_may_change():
     scores = sva.mog_scores(model, toys.clips(), np.zeros(3, int), KEY, pixel_mask=mask)
     slopes = np.abs(np.diff(model.params, axis=1)).reshape(toys.SHAPE)
     np.testing.assert_allclose(scores[0], slopes[:, mask].sum(axis=(1, 2)), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "head", [jax.nn.softmax, lambda z: 100 * jax.nn.softmax(z), jax.nn.sigmoid, lambda z: z]
+)
+def test_probabilities_from_a_model_that_shows_no_program_become_logits_again(head):
+    logits = jnp.float32([4.1, -3.3, 0.7, -20.2, 2.9])
+    opened = as_logits(head(logits))
+    np.testing.assert_allclose(opened - opened[0], logits - logits[0], atol=1e-3)

@@ -11,10 +11,23 @@ import jax
 from jax import Array
 
 from sva_jax.core.shapes import Clip, Forward
+from sva_jax.rewrite.derivatives import CUSTOM_CALLS, is_relu
 from sva_jax.rewrite.program import Program, nested, trace
 from sva_jax.rewrite.twins.front import bridge_front
 from sva_jax.rewrite.twins.head import cut_head, open_head
+from sva_jax.rewrite.twins.seen import retraced
+from sva_jax.rewrite.twins.slopes import SATURATING
 from sva_jax.rewrite.twins.steps import OPAQUE, pass_through
+
+_HIDING_PLACES = OPAQUE | {
+    *CUSTOM_CALLS,
+    *SATURATING,
+    "stop_gradient",
+    "exp",
+    "sin",
+    "gather",
+    "sort",
+}
 
 _Step = Callable[[Program], Program | None]
 
@@ -43,12 +56,17 @@ def unaware(forward: Forward, like: Clip, key: Array) -> Forward | None:
     return bare and (seen_through(bare, like, key) or bare)
 
 
-def has_gradient(forward: Forward, like: Clip, key: Array) -> bool:
-    equations = nested(trace(forward, like, key)[0].equations)
-    if not any(equation.primitive.name in OPAQUE for equation in equations):
+def has_gradient(program: Program) -> bool:
+    if not any(equation.primitive.name in OPAQUE for equation in nested(program.equations)):
         return True
     try:
-        jax.eval_shape(jax.grad(lambda clip: forward(clip, key).sum()), like)
+        retraced(program, jax.grad(lambda *inputs: program.run(inputs)[0].sum()))
     except (ValueError, NotImplementedError):
         return False
     return True
+
+
+def may_hide(program: Program) -> bool:
+    """False for a network of linear layers, normalisation, pooling and ReLU."""
+    equations = nested(program.equations)
+    return any(e.primitive.name in _HIDING_PLACES and not is_relu(e) for e in equations)
