@@ -93,6 +93,7 @@ def evaluate(
             judges = Judges(plan)
             store.append("videos", (_stamp(one, plan) for one in batch))
             for answers in attacker.answers(batch, here):
+                on_stage("Judging and saving")
                 for record in _save(answers, judges, plan, store):
                     here.accuracy.add(record)
                     if doubt := _doubt(record["model"], plan, here, checked):

@@ -107,9 +107,11 @@ class Sweeper:
         works = [(method, min(count, clips.shape[1])) for method, count in task.works]
         targets = [plan.target(title, position) for position in positions]
         is_wanted = np.r_[True, np.not_equal(positions[1:], positions[0])]  # padding gets eps 0
-        if (program := (task._replace(eps=0), clips.shape)) not in self._compiled:
-            self._compiled.add(program)
-            self._on_stage(f"Compiling {task.label} for {task.model}")
+        program = task._replace(eps=0), clips.shape
+        attacking = f"Attacking {task.model} with {task.label}"
+        is_new = program not in self._compiled
+        self._on_stage(f"Compiling {task.label} for {task.model}" if is_new else attacking)
+        self._compiled.add(program)
         running = call_cached(
             sweep,
             model,
@@ -122,7 +124,7 @@ class Sweeper:
             loss=getattr(losses, plan.config.loss),
             top_k=task.top_k,
         )
-        self._on_stage(f"Attacking {task.model} with {task.label}")
+        self._on_stage(attacking)
         results = jax.device_get(running)
         return [jax.tree.map(itemgetter(np.s_[:, distinct.index(work)]), results) for work in works]
 

@@ -27,7 +27,7 @@ def headline(run: RunSummary, height: int = HEIGHT) -> list[str]:
     counts = _spread(sorted({row["num_frames"] for row in rows}), _MOST_COUNTS)
     lines = [
         f"Robust accuracy on {run.title}",
-        "In percent: each clip's worst case over all attacks, with its 95% interval",
+        f"In % (95% interval), for each clip's worst case over {_attacks(run)}",
         _line("eps", "Clips", "Clean", [f"N = {count} " for count in counts]),
     ]
     shown: list[Figures] = []
@@ -49,6 +49,11 @@ def headline(run: RunSummary, height: int = HEIGHT) -> list[str]:
             f"Read the warning{'s' * (len(run.warnings) > 1)} above before you quote this."
         )
     return lines
+
+
+def _attacks(run: RunSummary) -> str:
+    names = {trial.setting.method if trial.kind == "direct" else trial.kind for trial in run.trials}
+    return text if len(text := ", ".join(sorted(names))) <= 27 else f"{len(names)} kinds of attack"
 
 
 def _cell(row: Figures) -> str:

@@ -107,6 +107,12 @@ def notes(
             "Targeted: a clip is fooled only if it reaches a wrong class drawn at random. An "
             "untargeted attack would leave fewer clips robust."
         )
+    by_auto = {key.model for key, tally in tallies.items() if tally.is_auto}
+    if others := list(dict.fromkeys(key.model for key in tallies if key.model not in by_auto)):
+        found.append(
+            f"The strongest method, auto, has not attacked {first_few(others)}. Add it to the run "
+            "before you call a clip robust."
+        )
     if any(experiment["whole_video"] for experiment in experiments):
         found.append("Whole videos were attacked, so N and the changes are the videos' own.")
     for mark, names in marked.items():

@@ -66,6 +66,10 @@ class Tally:
         return self.method["kind"] == "Fewest"
 
     @property
+    def is_auto(self) -> bool:
+        return self.method.get("method", self.method)["kind"] == "Auto"
+
+    @property
     def is_dense(self) -> bool:
         return self.method.get("search", {}).get("kind") == "Dense"
 

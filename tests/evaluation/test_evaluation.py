@@ -174,7 +174,7 @@ def test_bad_and_short_videos_are_counted_and_end_nothing(videos, tmp_path):
     assert len(warnings) == 1 and "broken.mp4" in warnings[0]
     (run,) = sva.write_report(tmp_path / "run")
     assert run.left_out == [("broken.mp4", "broken"), ("gone.avi", "missing")]
-    assert "shorter than the model expects: 1 video (short.mkv)" in run.notes[1]
+    assert "shorter than the model expects: 1 video (short.mkv)" in " ".join(run.notes)
 
 
 def test_a_run_in_which_no_video_can_be_read_fails(tmp_path):

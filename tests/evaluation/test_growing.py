@@ -6,6 +6,7 @@ import pytest
 
 import sva_jax as sva
 from sva_jax.evaluation.sweeping import Sweeper
+from sva_jax.reporting.summary import summarise
 from tests import toys
 
 TOY, OTHER = (toys.reads_videos(toys.perceptron(seed)) for seed in (0, 2))
@@ -66,7 +67,7 @@ def test_a_command_need_not_repeat_what_the_folder_holds(videos, tmp_path, attac
     evaluate(videos, tmp_path, limit=6)
     evaluate(videos, tmp_path, {"other": OTHER}, limit=3)
     evaluate(videos, tmp_path, limit=2)
-    (run,) = sva.write_report(tmp_path)
+    (run,) = summarise([tmp_path])
     assert len(attacks) == 9 and [t.counts["clips"] for t in run.tallies.values()] == [6, 3]
     assert "missing for 3 videos" in run.warnings[0] and "mog+fgsm on other." in run.warnings[0]
 

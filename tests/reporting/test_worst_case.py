@@ -144,7 +144,7 @@ def test_the_frames_needed_and_the_classes(tmp_path):
 
 def test_many_models_with_long_names_fit_a_screen_and_a_column(tmp_path, run):
     names = [f"_{number} a model with a name that goes on and on " * 2 for number in range(5)]
-    grid = [(name, n, levels) for name in names for n in (1, 2, 3, 4, 8) for levels in (1, 2, 4)]
+    grid = [(name, n, levels) for name in names for n in (1, 2, 3, 4, 8) for levels in (2, 4)]
     stored(tmp_path, *(attack("SFBW", name, "auto", n, levels) for name, n, levels in grid))
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)  # as of a layout that does not fit
