@@ -1,6 +1,5 @@
 """How an attack's result fares behind a defence, after compression, and before other models."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,8 @@ from sva_jax.evaluation.plan import Plan
 from sva_jax.evaluation.records import effort
 from sva_jax.runs.outcomes import rank_of
 from sva_jax.runs.rulings import ruling
-from sva_jax.video_attack.attacked import AttackedClip
+from sva_jax.video_attack.attacked import AttackedClip, AttackedVideo
+from sva_jax.video_attack.source import split_off_encoder
 
 
 class Judges:
@@ -41,38 +41,34 @@ class Judges:
         return {"adversarial_rank": rank, "success": bool(result.success), **effort(attacked)}
 
     def _unaware(self, loaded: Loaded, title: str, attacked: AttackedClip) -> dict[str, Any]:
-        sampled = attacked.sampled
-        verdict = self._judge(loaded, title, lambda: sampled.clip, attacked.in_place_of(sampled))
-        return verdict | effort(attacked)
+        return self._judge(loaded, title, attacked) | effort(attacked)
 
     def _compressed(self, answer: Answer, title: str, crf: int) -> dict[str, Any]:
-        def verdict(attacked: AttackedClip) -> dict[str, Any]:
-            clean = partial(attacked.undone().after_h264, crf)
-            return self._judge(answer.loaded, title, clean, attacked.after_h264(crf), crf)
-
-        aware = verdict(answer.aware[crf]) | effort(answer.aware[crf])
-        return {"crf": crf, **verdict(answer.attacked), "aware": aware}
+        judge, aware = partial(self._judge, answer.loaded, title, crf=crf), answer.aware[crf]
+        return {"crf": crf, **judge(answer.attacked), "aware": judge(aware) | effort(aware)}
 
     def _transferred(self, answer: Answer, other: str) -> dict[str, Any]:
-        sampled = self._plan.clip_for(other, answer.loaded)
-        attacked = answer.attacked.in_place_of(sampled)
-        return {"model": other, **self._judge(answer.loaded, other, lambda: sampled.clip, attacked)}
+        return {"model": other, **self._judge(answer.loaded, other, answer.attacked)}
 
     def _judge(
-        self,
-        loaded: Loaded,
-        title: str,
-        clean: Callable[[], np.ndarray],
-        attacked: np.ndarray,
-        crf: int | None = None,
+        self, loaded: Loaded, title: str, attacked: AttackedClip, crf: int | None = None
     ) -> dict[str, Any]:
+        """By this model, after H.264 if there is a CRF."""
         plan, position = self._plan, loaded.position
         label, target = int(plan.labels[title][position]), plan.target(title, position)
         key = jax.random.fold_in(plan.keys([position])[0], 2**31 - 1)  # no attack draws this
-        if (place := (title, position, crf)) not in self._clean:
-            self._clean[place] = ruling(plan.models[title], clean(), key, label).logits
+        model, sampled = plan.models[title], plan.clip_for(title, loaded)
+        place = title, position, crf
+        if crf is None and isinstance(attacked, AttackedVideo):
+            crf, model = split_off_encoder(model)
+
+        def seen(one: AttackedClip) -> np.ndarray:
+            return one.in_place_of(sampled) if crf is None else one.after_h264(crf, sampled.spec)
+
+        if place not in self._clean:
+            self._clean[place] = ruling(model, seen(attacked.undone()), key, label).logits
         before = self._clean[place]
-        after, is_sure = ruling(plan.models[title], attacked, key, label, target)
+        after, is_sure = ruling(model, seen(attacked), key, label, target)
         return {
             "clean_rank": rank_of(label, before),
             "adversarial_rank": rank_of(label, after) if is_sure else None,  # which flags it

@@ -69,7 +69,8 @@ class AttackedClip:
     def undone(self) -> Self:
         return replace(self, result=replace(self.result, adversarial=self.sampled.clip))  # type: ignore[arg-type]
 
-    def after_h264(self, crf: int) -> np.ndarray:
+    def after_h264(self, crf: int, spec: ClipSpec | None = None) -> np.ndarray:
+        """What a model sees of it after H.264. Only a whole video can serve another spec."""
         return compress(self.result.adversarial, crf)
 
     def in_place_of(self, clean: SampledClip) -> np.ndarray:
@@ -123,8 +124,8 @@ class AttackedVideo(AttackedClip):
     def undone(self) -> Self:
         return replace(super().undone(), changes={})
 
-    def after_h264(self, crf: int) -> np.ndarray:
-        return self.read_clip(self.sampled.spec, crf=crf)
+    def after_h264(self, crf: int, spec: ClipSpec | None = None) -> np.ndarray:
+        return self.read_clip(spec or self.sampled.spec, crf=crf)
 
     def in_place_of(self, clean: SampledClip) -> np.ndarray:
         return clean.clip_after(self.changes)

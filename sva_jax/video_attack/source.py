@@ -31,13 +31,7 @@ class Source:
 
     def __init__(self, model: Classifier, sampled: SampledClip) -> None:
         assert sampled.pictures is not None
-        self._crf = None
-        if isinstance(defended := model.apply_fn, Defended) and isinstance(defended.defence, H264):
-            # An encoder meets the video itself, before any sampling or resize.
-            self._crf, model = (
-                defended.defence.crf,
-                dataclasses.replace(model, apply_fn=defended.inner),
-            )
+        self._crf, model = split_off_encoder(model)
         self._model, self._sampled, self._pictures = model, sampled, sampled.pictures
         self._numbers, self._first_places, self._sources = np.unique(
             sampled.source_frames, return_index=True, return_inverse=True
@@ -109,6 +103,13 @@ class Source:
         pictures = self._compressed(self._changes(frames, np.arange(len(frames)))).pictures()
         is_sampled = np.isin(np.arange(self._numbers[-1] + 1), self._numbers)
         return self._frames_of(itertools.compress(pictures, is_sampled))
+
+
+def split_off_encoder(model: Classifier) -> tuple[int | None, Classifier]:
+    """The CRF of any `H264` before the model, which meets the video itself, and the rest."""
+    if isinstance(defended := model.apply_fn, Defended) and isinstance(defended.defence, H264):
+        return defended.defence.crf, dataclasses.replace(model, apply_fn=defended.inner)
+    return None, model
 
 
 def _window(taps: Taps) -> tuple[np.ndarray, slice]:

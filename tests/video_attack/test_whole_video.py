@@ -179,6 +179,16 @@ def test_evaluation_judges_the_saved_result_after_compression_and_transfer(
     assert "<th>On other</th>" in (tmp_path / "report/report.html").read_text()
 
 
+@pytest.mark.slow
+def test_an_encoder_before_a_judge_meets_the_whole_video(videos, tmp_path):
+    models = ["one", {"name": "one", "defence": "H264(crf=40)", "attack": False}]
+    options = {"methods": "mog+fgsm", "frames": 1, "transfer": True, "save_clips": True}
+    sva.evaluate(out=tmp_path, data=videos, classifiers={"one": MODEL}, models=models, **options)
+    for record in records(tmp_path):
+        clip = Footage.of(sva.compress(decoded(tmp_path / record["clip"]), 40)).sample(SPEC).clip
+        assert record["transfer"][0]["adversarial_rank"] == rank(MODEL, clip, record)
+
+
 def test_a_config_names_a_defence_and_a_resumed_run_must_keep_it(videos, tmp_path):
     def evaluate(defence):
         models = [{"name": "toy", "defence": defence, "title": "defended"}]
