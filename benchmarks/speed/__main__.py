@@ -20,7 +20,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch share
 
 import jax
 
-from benchmarks.speed import jax_alone, own_models, releases
+from benchmarks.speed import jax_alone, lanes, own_models, releases
 from benchmarks.speed.tables import Row, markdown
 from benchmarks.speed.workload import CROPS, FURTHER_CROPS, Workload
 from sva_jax.files import staged
@@ -194,7 +194,7 @@ def main() -> None:
     groups += [cases_of_every_model(options)] if _HAS_TORCH and not options.quick else []
     groups += [cases_of_transformers(options)]
     groups += [cases_without_torch(name, options) for name in CROPS]
-    groups += [own_models.cases(options.rounds)] if not options.quick else []
+    groups += [own_models.cases(options.rounds), lanes.cases()] if not options.quick else []
     groups += [cases_against_a_release(options)] if options.against else []
     for case, measure in (case for group in groups for case in group):
         if case not in done and any(re.search(pattern, case) for pattern in options.only):

@@ -144,6 +144,16 @@ TABLES: dict[str, tuple[str, dict[str, Callable[[Row], Any]]]] = {
             "Clips a second": lambda row: f"{row['clips_per_second']:.3g}",
         },
     ),
+    "lanes": (
+        "16 lanes, against one",
+        {
+            **_WORK,
+            "Passes needed": lambda row: row["alone"]["passes"],
+            "Executed": lambda row: row["together"]["passes"],
+            "Ratio": lambda row: f"{row['together']['passes'] / row['alone']['passes']:.2f}",
+            "Fooled, one / 16": lambda row: "{alone[fooled]} / {together[fooled]}".format(**row),
+        },
+    ),
     "footprint": (
         "Compile time, and the memory that XLA plans",
         {

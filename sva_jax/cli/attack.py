@@ -48,6 +48,7 @@ def attack(
     ] = 1,
     whole_video: options.WholeVideo = False,
     seed: options.Seed = 0,
+    chunk_size: options.ChunkSize = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Attack videos. For each, write adversarial.mkv, result.json, summary.png and preview.mp4."""
@@ -76,7 +77,7 @@ def attack(
     count = classifier.spec.num_frames if count is None else count
     names = classifier.class_names or ()
     true, wanted = (None if name is None else find_class(name, names) for name in (label, target))
-    further = whole_video, top_k, None if shield is None else repr(shield)
+    further = whole_video, top_k, None if shield is None else repr(shield), chunk_size
     settings = Settings(model, weights, strategy, count, radius, seed, true, wanted, *further)
     settings.check(classifier)
 

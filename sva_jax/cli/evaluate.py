@@ -52,6 +52,7 @@ def evaluate(
     ] = None,
     seed: Annotated[int | None, typer.Option(help="For the sample and the attacks.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Clips at once on each device.")] = None,
+    chunk_size: options.ChunkSize = None,
     save_clips: Annotated[
         bool, typer.Option("--save-clips", help="Keep the adversarial clips.")
     ] = False,
@@ -110,6 +111,7 @@ def evaluate(
             limit=limit,
             seed=seed,
             batch_size=batch_size,
+            chunk_size=chunk_size,
             save_clips=save_clips or None,
             top5=False if top1_only else None,
             whole_video=whole_video or None,

@@ -50,5 +50,6 @@ def main(arguments: list[str] | None = None) -> None:
         if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
             raise
         cause = str(error).partition("\n")[0]
-        report_error(f"There is too little memory. Try a smaller batch or a shorter clip. {cause}")
+        advice = "Try --chunk-size 1 for an attack, or else a smaller batch or a shorter clip."
+        report_error(f"There is too little memory. {advice} {cause}")
         sys.exit(1)

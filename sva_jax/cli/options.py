@@ -36,6 +36,15 @@ WholeVideo = Annotated[
     bool, typer.Option("--whole-video", help="Attack the video's own pixels, not the model's crop.")
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the random start.")]
+ChunkSize = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        metavar="PASSES",
+        help="The most at once on each device, which bounds memory.",
+        show_default="by device",
+    ),
+]
 Spec = Annotated[
     list[str] | None,
     typer.Option(

@@ -194,18 +194,21 @@ def sweep(
     top_k: int = 1,
     pixel_mask: ArrayLike | None = None,
     loss: Loss = log_odds,
+    chunk_size: int | None = None,
+    needed: Array | None = None,
 ) -> Result:
     """`search_and_attack` for each (method, N) of one `families.family`, with one search for all.
 
     The settings are the result's second axis. Its passes are what each would spend by itself.
+    With `needed`, the other clips are padding, and their results mean nothing.
     """
     batch = check_inputs(model, clips, labels, targets, key, eps, pixel_mask, top_k)
     most = max(count for _, count in settings)
-    job = _job(stages.sweep, tuple(settings), most, batch, loss, top_k, None)
+    job = _job(stages.sweep, tuple(settings), most, batch, loss, top_k, chunk_size)
     if isinstance(method := settings[0][0], Method):
-        return routes.attack(job, model, batch)
-    alone = routes.attack(job._replace(stage=stages.search_and_attack, part=method), model, batch)
-    return jax.tree.map(lambda values: values[:, None], alone)
+        return routes.attack(job, model, batch, needed)
+    job = job._replace(stage=stages.search_and_attack, part=method)
+    return jax.tree.map(lambda values: values[:, None], routes.attack(job, model, batch, needed))
 
 
 def _job(

@@ -1,6 +1,7 @@
 """The jitted loop that runs a stage over a batch: in chunks, on the devices that hold it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -22,8 +23,11 @@ from sva_jax.engine.case import Case
 from sva_jax.engine.checks import Batch, is_valid
 from sva_jax.engine.chunks import choose_chunks, map_in_chunks, trials_at_once
 from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.lanes import run_refilled
+from sva_jax.engine.machine import Machine
 from sva_jax.engine.sharding import Spread, on_each_device
 from sva_jax.engine.views import AS_WRITTEN, View
+from sva_jax.methods.stepper import Stepper
 
 
 class Job(NamedTuple):
@@ -79,19 +83,30 @@ def _on_one_device(job: Job, model: Classifier, inputs: tuple[Batch, Array | Non
         )
         return job.stage(case, problem, job.part, job.num_frames)
 
+    def to_the_end(bound: Bound, inputs: Batch, trials: int) -> Any:
+        answer = one_clip(bound, inputs, trials)
+        return answer.run() if isinstance(answer, Machine) else answer
+
+    def on_clips(batch: Batch, count: Array | None = None) -> Any:
+        is_machine = isinstance(job.part, Stepper) and job.num_frames > 0
+        if is_machine and 1 < chunks.clips < len(batch.clips):
+            with suppress(NotImplementedError):  # from what vmap refuses
+                start = partial(one_clip, bound, trials=trials)
+                return run_refilled(start, batch, chunks.clips, count)
+        return map_in_chunks(partial(to_the_end, bound, trials=trials), batch, chunks.clips, count)
+
     first = jax.tree.map(itemgetter(0), batch)
     # With all trials at once, because a rehearsal cannot tell what a loop over chunks ignores.
-    rehearsed = partial(one_clip, inputs=first, trials=len(first.clips))
+    rehearsed = partial(to_the_end, inputs=first, trials=len(first.clips))
     # A sketch follows only the likeliest classes closely, and a target is seldom one of them.
     may_sketch = getattr(job.part, "accepts_sketch", False) and batch.targets is None
     bound = bind(model, job.view, first.clips, first.keys, rehearsed, may_sketch)
     share = getattr(bound.climbed.editor(1), "share", 1)
     trials = chunks.trials if job.chunk_size else trials_at_once(chunks, share)
-    on_clips = partial(map_in_chunks, partial(one_clip, bound, trials=trials))
     if wanted is None:
-        return on_clips(batch, chunks.clips)
+        return on_clips(batch)
 
     # A clip that shares a chunk with wanted ones has no room to move, so it holds up none of them.
     batch, wanted_first = batch._replace(eps=jnp.where(wanted, batch.eps, 0)), jnp.argsort(~wanted)
-    answers = on_clips(jax.tree.map(itemgetter(wanted_first), batch), chunks.clips, wanted.sum())
+    answers = on_clips(jax.tree.map(itemgetter(wanted_first), batch), wanted.sum())
     return jax.tree.map(itemgetter(jnp.argsort(wanted_first)), answers)

@@ -29,20 +29,21 @@ def look(job: Job, model: Classifier, batch: Batch) -> Any:
     return driver.run(job._replace(view=_first_view(job, model, batch)), model, batch)
 
 
-def attack(job: Job, model: Classifier, batch: Batch) -> Result:
-    """For a job that gives a `Result`."""
+def attack(job: Job, model: Classifier, batch: Batch, needed: Array | None = None) -> Result:
+    """For a job that gives a `Result`. With `needed`, the other clips are only padding."""
     job = job._replace(view=_first_view(job, model, batch))
+    run = partial(driver.run, model=model, batch=batch, wanted=needed)
     if model.traits.is_vetted or job.view == BLACK_BOX or job.num_frames == 0:
-        return driver.run(job, model, batch)
+        return run(job)
 
     by_queries = job.part.by_queries() if isinstance(job.part, Strategy) else None
     of_far_misses = bool(by_queries) and job.view.may_hide(model, batch.clips)
     doubt = Doubt(of_far_misses, of_many_frames=isinstance(job.part, Fewest))
     if by_queries and job.view == AS_WRITTEN and not job.view.has_gradient(model, batch.clips):
         job = job._replace(part=by_queries, view=BLACK_BOX)
-        result = _flagged(driver.run(job, model, batch), batch)
+        result = _flagged(run(job), batch)
     else:
-        result = driver.run(job._replace(doubt=doubt), model, batch)
+        result = run(job._replace(doubt=doubt))
         is_doubted = result.status == Status.HIDDEN_GRADIENT
         result = _if_any(is_doubted, partial(_audited, job, model, batch), result)
     if by_queries:

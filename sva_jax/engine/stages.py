@@ -10,6 +10,7 @@ from sva_jax.engine import stepping
 from sva_jax.engine.audit import Audit, audit
 from sva_jax.engine.case import Case
 from sva_jax.engine.families import choose_for_all
+from sva_jax.engine.machine import Machine
 from sva_jax.methods.attacks import Attack
 from sva_jax.methods.method import Method, Strategy, attack_key, search_key
 from sva_jax.methods.scores import Score
@@ -37,11 +38,13 @@ def attack(case: Case, problem: Problem, attack: Attack, count: int) -> Result:
     return _result(case, problem, Choice(frames, usage=usage), pixels)
 
 
-def search_and_attack(case: Case, problem: Problem, method: Strategy, count: int) -> Result:
+def search_and_attack(
+    case: Case, problem: Problem, method: Strategy, count: int
+) -> Result | Machine:
     if count == 0:
         return _result(case, problem, _no_frames(), problem.clip[:0])
     if isinstance(method, Stepper):
-        return case.result(*stepping.run(case, problem, method, count))
+        return stepping.machine(case, problem, method, count).then(lambda end: case.result(*end))
     problem = case.with_clean_pass(problem)
     return _result(case, problem, *method(problem, count, case.key))
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jaxtyping import PRNGKeyArray
 from optax.tree_utils import tree_where
 
@@ -17,6 +16,7 @@ from sva_jax.core.problem import Pass, Problem, Region
 from sva_jax.core.shapes import Pixels
 from sva_jax.core.usage import Usage
 from sva_jax.engine.case import Case, Judged
+from sva_jax.engine.machine import Machine
 from sva_jax.methods.searches import Choice
 from sva_jax.methods.stepper import Query, Stepper
 
@@ -34,27 +34,29 @@ class _Progress(NamedTuple):
     lane: _Lane
     kept: Judged  # the last answer that fooled the judge or, failing that, the last
     goes_on: Array
+    narrow: _Lane | None  # stands for `lane` until the first verdict, if the method widens
+    is_judged: Array
 
 
 _Step = Callable[[_Lane], _Lane]
 
 
-def run(case: Case, problem: Problem, method: Stepper, count: int) -> tuple[Problem, Judged]:
-    """For a problem whose clean pass has yet to be taken. It is returned with that pass."""
+def machine(case: Case, problem: Problem, method: Stepper, count: int) -> Machine:
+    """For a problem whose clean pass has yet to be taken. It ends with that, and a `Judged`."""
     loop, needs = _Loop(case, problem, method, count, case.key), case.model.needs
     if method.needs_gradient and needs is not None and needs.clean.gradient:
         unbegun = _zeros(loop.begin, problem.shared)
         if problem.model.editor(loop.width(unbegun)) is None:
             # The clean pass is then like any other, and needs no network of its own in the program.
             return loop.judged(unbegun, loop.whole_step)
-    return replace(loop, problem=case.with_clean_pass(problem)).run()
+    return replace(loop, problem=case.with_clean_pass(problem)).machine()
 
 
 def run_as_part(
     case: Case, problem: Problem, method: Stepper, count: int, key: PRNGKeyArray
 ) -> tuple[Choice, Pixels]:
     """For another method that calls this one."""
-    _, judged = _Loop(case, problem, method, count, key).run()
+    _, judged = _Loop(case, problem, method, count, key).machine().run()
     return judged.choice, to_unit_range(judged.pixels)
 
 
@@ -66,45 +68,55 @@ class _Loop:
     count: int
     key: PRNGKeyArray
 
-    def run(self) -> tuple[Problem, Judged]:
+    def machine(self) -> Machine:
         lane = self.begin(None)
         return self.judged(lane, self._step_for(lane))
 
-    def judged(self, lane: _Lane, step: _Step) -> tuple[Problem, Judged]:
+    def judged(self, lane: _Lane, step: _Step) -> Machine:
         """Steps and judges in turn, for as long as the method goes on after a verdict."""
         method, clean_logits = self.method, self.case.clean_logits(self.problem)
-        if jax.eval_shape(self._widened, lane).state is not None:
-            lane = self._widened(lax.while_loop(self._is_busy, step, lane))
-            step = self._step_for(lane)
+        narrow, narrow_step = None, step
+        if (wide := _zeros(self._widened, lane)).state is not None:
+            narrow, lane, step = lane, wide, self._step_for(wide)
 
         def judge(lane: _Lane) -> Judged:
             problem = self._problem(lane.shared)
             answer = method.finish(problem, lane.state)
             return self.case.judge(problem, clean_logits(problem.shared), *answer)
 
-        def is_busy(so_far: _Progress) -> Array:
-            return so_far.goes_on & self._is_busy(so_far.lane)
+        def take_narrow_step(so_far: _Progress) -> _Progress:
+            return so_far._replace(narrow=so_far.narrow and narrow_step(so_far.narrow))
 
         def take_step(so_far: _Progress) -> _Progress:
-            return so_far._replace(lane=tree_where(is_busy(so_far), step(so_far.lane), so_far.lane))
+            return so_far._replace(lane=step(so_far.lane))
 
         def take_verdict(so_far: _Progress) -> _Progress:
-            lane, kept, new = so_far.lane, so_far.kept, judge(so_far.lane)
+            lane, kept = so_far.lane, so_far.kept
+            if so_far.narrow:
+                lane = tree_where(so_far.is_judged, lane, self._widened(so_far.narrow))
+            new = judge(lane)
             kept = tree_where(kept.verdict.success & ~new.verdict.success, kept, new)
             state, goes_on = method.resume(self._problem(lane.shared), lane.state, new.verdict)
-            after = _Progress(lane._replace(state=state), kept, jnp.asarray(goes_on))
-            return tree_where(so_far.goes_on, after, so_far)
+            lane = lane._replace(state=state)
+            return _Progress(lane, kept, jnp.asarray(goes_on), so_far.narrow, jnp.array(True))
 
-        # One loop, because XLA is slow to compile a network within two. Lanes that are done wait
-        # for the others, and are then judged together.
-        lane, kept, _ = lax.while_loop(
-            lambda so_far: _in_any_lane(so_far.goes_on),
-            lambda so_far: lax.cond(_in_any_lane(is_busy(so_far)), take_step, take_verdict, so_far),
-            _Progress(lane, _zeros(judge, lane), jnp.array(True)),
-        )
-        choice = kept.choice._replace(usage=kept.choice.usage + lane.usage)
-        problem = replace(self.problem, shared=lane.shared or self.problem.shared)
-        return problem, kept._replace(choice=choice)
+        turns = [take_narrow_step] * bool(narrow) + [take_step, take_verdict]
+
+        def turn_of(so_far: _Progress) -> Array:
+            verdict = len(turns) - 1
+            turn = jnp.where(self._is_busy(so_far.lane), verdict - 1, verdict)
+            if so_far.narrow:
+                first = jnp.where(self._is_busy(so_far.narrow), 0, verdict)
+                turn = jnp.where(so_far.is_judged, turn, first)
+            return jnp.where(so_far.goes_on, turn, len(turns)).astype(jnp.int32)
+
+        def finish(end: _Progress) -> tuple[Problem, Judged]:
+            choice = end.kept.choice._replace(usage=end.kept.choice.usage + end.lane.usage)
+            problem = replace(self.problem, shared=end.lane.shared or self.problem.shared)
+            return problem, end.kept._replace(choice=choice)
+
+        start = _Progress(lane, _zeros(judge, lane), jnp.array(True), narrow, jnp.array(False))
+        return Machine(start, turn_of, turns, finish)
 
     def begin(self, shared: Pass | None) -> _Lane:
         state = self.method.init(self._problem(shared), self.count, jax.random.fold_in(self.key, 0))
@@ -164,15 +176,6 @@ class _Loop:
         """As the method sees it. It takes no passes itself, so its regions need no shortcut."""
         model = self.problem.model._replace(editor=lambda count: None)
         return replace(self.problem, model=model, shared=shared or self.problem.shared)
-
-
-@custom_vmap
-def _in_any_lane(flag: Array) -> Array:
-    """One flag for all the clips under a `vmap`, so that a `cond` on it runs only one branch."""
-    return flag
-
-
-_in_any_lane.def_vmap(lambda size, is_batched, flags: (_in_any_lane(flags.any()), False))
 
 
 def _zeros(function: Callable[[Any], Any], argument: Any) -> Any:

@@ -14,6 +14,7 @@ from sva_jax.evaluation.sweeping import Attacks, Sweeper
 from sva_jax.methods.fewest import Fewest
 from sva_jax.methods.stepper import Stepper
 from sva_jax.runs.outcomes import rank_of
+from sva_jax.runs.store import Record
 from sva_jax.video_attack.attacked import AttackedClip
 
 
@@ -35,16 +36,25 @@ class Attacker:
         self._plan, self._sweeper = plan, Sweeper(plan, on_stage)
         self.batch_size = self._sweeper.batch_size
         self._families: dict[Hashable, dict[str, list[int]]] = defaultdict(dict)
-        for column, (model, method, count, eps, _) in enumerate(plan.settings):
+        smallest_first = sorted(enumerate(plan.settings), key=lambda item: item[1].key[2:])
+        for column, (model, method, count, eps, _) in smallest_first:
             self._families[family(method, count), eps].setdefault(model, []).append(column)
 
-    def answers(self, batch: list[Loaded], finished: Finished) -> Iterator[list[Answer]]:
-        """For each family of settings and each model in turn, the answers that are not done yet."""
+    def answers(
+        self, batch: list[Loaded], finished: Finished
+    ) -> Iterator[tuple[list[Answer], list[Record]]]:
+        """For each family and model in turn, what is not done yet: new answers, and inherited ones.
+
+        Add the records to `finished` before asking for more, so that larger budgets can inherit.
+        """
         for models in self._families.values():
             self._sweeper.forget()  # within a family, a bare model's attack is the unaware one too
             for title, columns in models.items():
-                if pending := [v for v in batch if not finished.done[v.position, columns].all()]:
-                    yield self._answers(title, columns, pending, finished)
+                pending = [v for v in batch if not finished.done[v.position, columns].all()]
+                found = [finished.heritage.record_for(v.position, columns[0]) for v in pending]
+                new = [loaded for loaded, record in zip(pending, found, strict=True) if not record]
+                if pending:
+                    yield self._answers(title, columns, new, finished), [*filter(None, found)]
 
     def _answers(
         self, title: str, columns: list[int], batch: list[Loaded], finished: Finished

@@ -94,6 +94,7 @@ class Config(ConfigTable):
     seed: int = 0
     limit: PositiveInt | None = None
     batch_size: PositiveInt | None = None
+    chunk_size: PositiveInt | None = None
     save_clips: bool = False
 
     @model_validator(mode="after")

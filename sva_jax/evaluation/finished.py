@@ -10,6 +10,7 @@ from sva_jax.datasets.contents import agree, readable_content, stamp_of
 from sva_jax.datasets.loading import load
 from sva_jax.evaluation.accuracy import AccuracySoFar
 from sva_jax.evaluation.config import Config
+from sva_jax.evaluation.inheriting import Heritage
 from sva_jax.evaluation.plan import Plan
 from sva_jax.evaluation.records import margin_of
 from sva_jax.runs.growing import conflicts, recorded_part, united
@@ -37,10 +38,14 @@ class Finished:
         self._folder, self._plan = folder, plan
         self.recorded = np.zeros((len(plan.videos), len(plan.settings)), bool)
         self.done = self.recorded.copy()  # recorded, and judged by every model that is to judge
-        self.accuracy = AccuracySoFar()
+        self.accuracy, self.heritage = AccuracySoFar(), Heritage(plan)
         self._contents: dict[int, str] = {}
         self._relabelled: set[str] = set()
         self._margins: dict[tuple[int, str], float] = {}  # of records that have no content
+
+    def add(self, record: Record) -> None:
+        self.accuracy.add(record)
+        self.heritage.add(record)
 
     def grown(self, asked: Record) -> Record:
         """The folder's manifest with this added. Refuses records that would not belong in it."""
@@ -73,7 +78,7 @@ class Finished:
         for record in stored_records(self._folder, manifest):
             settings.add(key := SettingKey.of(record))
             videos.add(video := record["video"])
-            self.accuracy.add(record)
+            self.add(record)
             if (row := rows.get(video)) is None:
                 continue
             if key.model in plan.labels and record["label"] != plan.labels[key.model][row]:
@@ -86,6 +91,8 @@ class Finished:
                 judges = {verdict["model"] for verdict in record.get("transfer", ())}
                 self.recorded[row, columns[key]] = True
                 self.done[row, columns[key]] |= judges.issuperset(plan.judges_of(key.model))
+            if self.done[row].all():
+                self.heritage.forget(video)
         return settings, videos
 
     def _changed(self) -> Iterator[int]:

@@ -120,13 +120,13 @@ class Plan:
     def manifest(self, hosts: int) -> dict[str, Any]:
         """The contents of run.json, if this is all that its folder holds."""
         config = self.config
-        growing = {"data", "models", "methods", "frames", "eps", "limit", "batch_size"}
+        growing = {"data", "models", "methods", "frames", "eps", "limit"}
         return {
             "version": FORMAT_VERSION,
             "experiment": {
                 "models": self.descriptions,
                 "methods": {one.key.method: one.method.to_dict() for one in self.settings},
-                **config.model_dump(exclude=growing),
+                **config.model_dump(exclude=growing | {"batch_size", "chunk_size"}),
                 "whole_video": config.attacks_whole_videos,
                 "frame_rate": config.data.frame_rate,
             },

@@ -92,15 +92,17 @@ def evaluate(
                 check_model(title, model, plan.clip_for(title, batch[0]).clip)
             judges = Judges(plan)
             store.append("videos", (_stamp(one, plan) for one in batch))
-            for answers in attacker.answers(batch, here):
+            for answers, inherited in attacker.answers(batch, here):
                 on_stage("Judging and saving")
-                for record in _save(answers, judges, plan, store):
-                    here.accuracy.add(record)
+                for record in _save(answers, inherited, judges, plan, store):
+                    here.add(record)
                     if doubt := _doubt(record["model"], plan, here, checked):
                         on_warning(doubt)
-                finished += len(answers)
+                finished += len(answers) + len(inherited)
                 on_accuracy(here.accuracy.of(plan.models))
                 on_progress(finished, total)
+            for one in batch:
+                here.heritage.forget(plan.videos[one.position].name)
     if not finished and hosts.count == 1:
         raise ValueError(f"No video could be read. {out} has the reasons, in skipped-000.jsonl.")
     return Path(out)
@@ -134,9 +136,11 @@ def _stamp(loaded: Loaded, plan: Plan) -> Record:
     return {"video": plan.videos[loaded.position].name, "touched": loaded.touched}
 
 
-def _save(answers: list[Answer], judges: Judges, plan: Plan, store: Store) -> list[Record]:
+def _save(
+    answers: list[Answer], inherited: list[Record], judges: Judges, plan: Plan, store: Store
+) -> list[Record]:
     """Gives the new records. One that was stored before gains only its new judges' verdicts."""
-    records, transfers = [], []
+    records, transfers = [*inherited], []
     for answer in answers:
         if answer.is_recorded:
             video, setting = plan.videos[answer.loaded.position], plan.settings[answer.column]

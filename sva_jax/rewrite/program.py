@@ -53,6 +53,10 @@ class Program(NamedTuple):
             values.update(zip(equation.outvars, outputs, strict=True))
         return read(self.outputs)
 
+    def opened(self) -> "Program":
+        """With its constants as its first inputs."""
+        return self._replace(constants={}, inputs=[*self.constants, *self.inputs])
+
     def unmade(self) -> list[Var]:
         """The variables that it reads, but neither takes as inputs nor makes."""
         made = {*self.inputs, *(one for equation in self.equations for one in equation.outvars)}
@@ -72,8 +76,13 @@ class Program(NamedTuple):
 def trace(function: Callable[..., Any], *examples: Any) -> tuple[Program, Any]:
     """The program for arguments like these, and the tree structure of its result."""
     with being_read(True):
-        # A new function each time, or JAX's cache would keep the closure's tracers alive.
-        jaxpr, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
+        return record(function, *examples)
+
+
+def record(function: Callable[..., Any], *examples: Any) -> tuple[Program, Any]:
+    """As `trace`, for a program that is to run as it is. Passes within the function do apply."""
+    # A new function each time, or JAX's cache would keep the closure's tracers alive.
+    jaxpr, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
     return Program.of(jaxpr).pruned(), jax.tree.structure(shapes)
 
 

@@ -127,7 +127,7 @@ def _can_jit(program: Program) -> bool:
 
 def _as_function(program: Program, structure: Any, can_jit: bool) -> Callable[..., Any]:
     """Under jit, every loop that calls the program shares its trace and its derivative's."""
-    opened = program._replace(constants={}, inputs=[*program.constants, *program.inputs])
+    opened = program.opened()
 
     def run(*inputs: Any) -> Any:
         return structure.unflatten(opened.run(jax.tree.leaves(inputs)))

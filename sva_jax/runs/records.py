@@ -5,7 +5,7 @@ from sva_jax.runs.eps import eps_in_levels
 from sva_jax.runs.outcomes import Outcome
 from sva_jax.runs.store import Record, SettingKey, read_manifest, stored_records
 
-_ADDED_SINCE_FORMAT_1 = ("content", "scores", "damaged_video", "route", "queries", "ssim")
+_MAY_BE_ABSENT = ("content", "scores", "damaged_video", "route", "queries", "ssim", "inherited")
 
 
 def read_records(folder: PathLike, *more: PathLike) -> list[Record]:
@@ -27,7 +27,7 @@ def read_records(folder: PathLike, *more: PathLike) -> list[Record]:
                         "run": str(path),
                         "dataset": manifest["dataset"],
                         **record,
-                        **{key: record.get(key) for key in _ADDED_SINCE_FORMAT_1},
+                        **{key: record.get(key) for key in _MAY_BE_ABSENT},
                         "eps_in_levels": eps_in_levels(record["eps"], is_8_bit),
                         "outcome": outcome.name,
                         "robust": bool(outcome.robust),

@@ -47,6 +47,7 @@ class Settings:
     whole_video: bool = False
     top_k: int = 1
     defence: str | None = None
+    chunk_size: int | None = None
 
     def check(self, model: Classifier) -> None:
         """Raises now what the attack would raise on every video."""
@@ -170,6 +171,7 @@ def start_attack(
         method=settings.method,
         targets=None if target is None else np.array([target]),
         top_k=top_k,
+        chunk_size=settings.chunk_size,
     )
 
     def wait() -> VideoAttack:

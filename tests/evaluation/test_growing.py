@@ -34,9 +34,9 @@ def attacks(monkeypatch):
     """The (model, video) of each clip that goes to the engine."""
     made, sweep = [], Sweeper._sweep
 
-    def counted(self, task, title, model, clips, batch):
+    def counted(self, task, title, model, clips, batch, is_needed):
         made.extend({(task.model, loaded.position) for loaded in batch})
-        return sweep(self, task, title, model, clips, batch)
+        return sweep(self, task, title, model, clips, batch, is_needed)
 
     monkeypatch.setattr(Sweeper, "_sweep", counted)
     return made
@@ -61,6 +61,24 @@ def test_a_grown_run_is_the_run_made_at_once(videos, tmp_path, attacks, more):
     assert len(attacks) == 3 and (progress[0], progress[-1]) == ((3, 6), (6, 6))
     assert (tmp_path / "a/records-000.jsonl").read_bytes().startswith(earlier)
     assert by_place(tmp_path / "a") == by_place(evaluate(videos, tmp_path / "b", **more))
+
+
+@pytest.mark.slow
+def test_a_clip_that_is_fooled_is_not_attacked_within_a_larger_budget(videos, tmp_path, attacks):
+    grid = {"methods": sva.Auto(8), "frames": [2, 1], "eps": ["12/255", "4/255"], "limit": 6}
+    found = by_place(evaluate(videos, tmp_path / "a", **grid))
+    own = {place: record for place, record in found.items() if not record["inherited"]}
+    assert 6 < len(attacks) == len(own) < 24 == len(found)
+    for (*series, count, eps), record in found.items():
+        smaller = [place for place in own if place[3] <= count and place[4] <= eps]
+        sources = sorted(p for p in smaller if list(p[:3]) == series and own[p]["success"])
+        assert record["success"] == bool(sources)
+        if record["inherited"]:
+            budget = dict(zip(["num_frames", "eps"], sources[0][3:], strict=True))
+            assert (record["inherited"], record["frames"]) == (budget, own[sources[0]]["frames"])
+
+    evaluate(videos, tmp_path / "b", **grid | {"frames": 1, "eps": "4/255"})
+    assert by_place(evaluate(videos, tmp_path / "b", **grid)) == found
 
 
 def test_a_command_need_not_repeat_what_the_folder_holds(videos, tmp_path, attacks):
