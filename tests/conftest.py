@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 from pathlib import Path
@@ -89,8 +90,12 @@ def run(capsys):
 
 @pytest.fixture(autouse=True)
 def quick_compilation(request):
-    """Small programs take far longer to optimise than to run. Slow tests compile as users do."""
-    jax.config.update("jax_disable_most_optimizations", "slow" not in request.keywords)
+    """Small programs take far longer to optimise than to run. Real networks compile as usual."""
+    is_real = "i3d_checkpoint" in request.fixturenames or "real" in request.node.name.split("_")
+    jax.config.update("jax_disable_most_optimizations", not is_real)
+    yield
+    gc.collect()
+    gc.freeze()  # or every later collection would walk all the programs that JAX has cached
 
 
 @pytest.fixture(scope="session")

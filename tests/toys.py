@@ -6,13 +6,20 @@ import json
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import sva_jax as sva
 from sva_jax.datasets.motions import MOTIONS, draw_motion
+from sva_jax.engine.classifier import Traits
 
 SHAPE = (6, 4, 4, 3)
 WIDE_SHAPE = (4, 16, 16, 3)
 KEY = jax.random.key(0)
+
+
+def slow(*values):
+    """A case that the default tests leave out."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def _linear(weights, clips):
@@ -58,6 +65,16 @@ def wrapped(model, before=lambda clips: clips, after=lambda logits: logits):
         return after(model.apply_fn(params, before(clips)))
 
     return sva.Classifier(apply_fn, model.params)
+
+
+def vetted(model):
+    """Goes without the gradient check and the other routes, which take long to compile."""
+
+    def apply_fn(*inputs):
+        return model.apply_fn(*inputs)
+
+    apply_fn.traits = Traits(is_vetted=True)
+    return dataclasses.replace(model, apply_fn=apply_fn)
 
 
 def opaque(model):

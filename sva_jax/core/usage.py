@@ -17,7 +17,7 @@ class Usage:
     queries: Any = 0  # those of the forward passes that a `Stepper` asked for
     responsive: Any = 0  # gradients that were not all zero, and queries that moved the logits
     non_finite: Any = 0  # passes that gave NaN or infinity
-    flat: Any = 0  # gradients that were the same for neighbouring pixels
+    flat: Any = 0  # gradients that were the same for neighbouring pixels, or zero for nearly all
     slope: Any = 0.0  # the gradients' mean sizes in their steepest frames, added up
 
     @classmethod

@@ -84,7 +84,8 @@ def audit(problem: Problem, frames: Bool[Array, " T"], key: PRNGKeyArray) -> Aud
 
     real, predicted = lax.map(probe, jnp.stack(probe_keys))
     rounding = 8 * jnp.finfo(clean.logits.dtype).eps * jnp.abs(clean.logits).max()
-    gets_its_share = real.mean() >= _FAIR_SHARE * predicted.mean()
+    # Frames that the model never reads have no gradient, and only rounding moves the loss.
+    gets_its_share = (real.mean() >= _FAIR_SHARE * predicted.mean()) | ~gains.any()
     # A model that answers to far more than its gradient knows of has hidden the rest.
     surprise = jnp.std(real - predicted, ddof=1)
     is_foreseen = surprise <= _MOST_SURPRISE * jnp.sqrt(share * jnp.sum(gains**2)) + rounding

@@ -24,6 +24,7 @@ from sva_jax.engine.rehearsal import Needs, PassNeeds, rehearse
 from sva_jax.engine.views import AS_WRITTEN, View
 
 _FLAT = 0.05  # how little neighbouring pixels' gradients differ, as a share of their size
+_SPARSE = 0.05  # the share of a frame's pixels that have a gradient
 
 
 class Bound(NamedTuple):
@@ -120,11 +121,12 @@ def differentiate(forward: Callable[[Array], Logits], goal: Goal, pixels: Array)
     slopes = jnp.abs(gradient).mean(axis=(1, 2, 3))
     steepest = gradient[slopes.argmax()]
     is_flat = jnp.abs(jnp.diff(steepest, axis=1)).mean() <= _FLAT * slopes.max()
+    is_sparse = jnp.count_nonzero(steepest) < int(_SPARSE * steepest.size)
     usage = Usage(
         gradient=1,
         responsive=gradient.any(),
         non_finite=is_broken,
-        flat=is_flat,
+        flat=is_flat | is_sparse,
         slope=slopes.max(),
     )
     return Pass(gradient, loss, logits, usage.total())

@@ -15,6 +15,7 @@ from sva_jax.engine.audit import Doubt
 from sva_jax.engine.checks import Batch
 from sva_jax.engine.classifier import Classifier
 from sva_jax.engine.driver import Job
+from sva_jax.engine.sharding import on_each_device
 from sva_jax.engine.views import AS_WRITTEN, BLACK_BOX, BYPASSED, SEEN_THROUGH, UNAWARE, View
 from sva_jax.methods.fewest import Fewest
 from sva_jax.methods.method import Strategy
@@ -35,6 +36,9 @@ def attack(job: Job, model: Classifier, batch: Batch, needed: Array | None = Non
     run = partial(driver.run, model=model, batch=batch, wanted=needed)
     if model.traits.is_vetted or job.view == BLACK_BOX or job.num_frames == 0:
         return run(job)
+    if job.spread and not is_known(batch.clips):  # so that no device waits to hear of another's
+        alone = partial(attack, job._replace(spread=None))
+        return on_each_device(lambda m, own: alone(m, *own), job.spread, model, (batch, needed))
 
     by_queries = job.part.by_queries() if isinstance(job.part, Strategy) else None
     of_far_misses = bool(by_queries) and job.view.may_hide(model, batch.clips)

@@ -50,6 +50,7 @@ def test_demo(run, tmp_path, monkeypatch, demo_model):
         assert np.ptp(clean[..., 0], axis=(1, 2)).min() > 100  # so the flower stays as it was
 
 
+@pytest.mark.slow
 def test_the_preview_plays_anywhere_and_marks_the_chosen_frames(run, video, tmp_path):
     options = (
         "--defence",
@@ -318,6 +319,7 @@ def breaks_on(is_broken):
 TOY = toys.reads_videos(toys.perceptron())
 
 
+@pytest.mark.slow
 def test_logits_that_are_not_finite_are_no_prediction_and_no_survival(run, tmp_path, monkeypatch):
     sva.write_clip(video := tmp_path / "a/v.mkv", np.full(toys.SHAPE, 128, np.uint8))
     always, once_changed = breaks_on(lambda x: True), breaks_on(lambda x: jnp.ptp(x) > 0)

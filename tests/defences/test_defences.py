@@ -49,6 +49,7 @@ def test_the_adaptive_attack_beats_the_unaware_one():
     assert adaptive.success.sum() > 2 * (defended(unaware.adversarial).argmax(-1) != labels).sum()
 
 
+@pytest.mark.slow
 def test_a_random_defence_is_averaged_and_judged_on_keys_that_no_step_has_seen():
     drawn = []
 

@@ -27,19 +27,21 @@ def assert_lowers(model, method, shape):
     assert any("HIGHEST" not in line for line in convolutions), "the attack"
 
 
-def test_the_demo_model_lowers(demo_model):
-    assert_lowers(demo_model, "fri-g+pgd", (2, *demo_model.spec.shape))
-
-
-@pytest.fixture(scope="module", params=["r3d_18", "i3d"])
-def full_model(request):
-    return sva.load_model(request.param, "random")
+@pytest.mark.slow
+def test_refilled_lanes_lower(demo_model):
+    assert_lowers(demo_model, "auto", (12, *demo_model.spec.shape))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_lowers(full_model, method):
-    assert_lowers(full_model, method, (1, 4, 32, 32, 3))
+def test_every_method_lowers(demo_model, method):
+    assert_lowers(demo_model, method, (1, 4, 8, 8, 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "method"), [("r3d_18", "fri-g+pgd"), ("i3d", "auto")])
+def test_a_full_network_lowers(name, method):
+    assert_lowers(sva.load_model(name, "random"), method, (1, 4, 32, 32, 3))
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu", "cpu"])

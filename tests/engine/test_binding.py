@@ -11,7 +11,6 @@ import pytest
 
 import sva_jax as sva
 from sva_jax import rewrite
-from sva_jax.engine.classifier import Traits
 from tests import toys
 from tests.toys import KEY
 
@@ -94,12 +93,6 @@ def test_a_users_stepper_stops_each_clip_by_itself_and_needs_no_gradient():
     assert len(set(result.forward_passes[result.success].tolist())) > 1
 
 
-def _vetted(model):
-    """Otherwise a jitted call also holds the audit and the other routes."""
-    model.apply_fn.traits = Traits(is_vetted=True)
-    return model
-
-
 def _trace(model, method, count):
     return jax.jit(lambda m, x: toys.attack(m, x, method, num_frames=count)).trace(model, CLIPS)
 
@@ -120,7 +113,7 @@ def test_only_the_shortcuts_that_a_method_uses_are_prepared(method, expected, mo
     asked = []
     monkeypatch.setattr(rewrite, "editable", lambda function, like, count: asked.append(count))
     monkeypatch.setattr(rewrite, "prepared", lambda function, *_: asked.append("whole") or function)
-    _trace(_vetted(toys.wrapped(MODEL)), method, 2)
+    _trace(toys.vetted(toys.wrapped(MODEL)), method, 2)
     assert asked == expected
 
 
@@ -129,7 +122,9 @@ def test_auto_holds_the_network_twice_once_to_climb_and_once_to_judge():
     def attack(model, clips):
         return sva.search_and_attack(model, clips, [0, 1, 0], KEY, num_frames=3)
 
-    program = jax.jit(attack).lower(_vetted(toys.wrapped(MODEL, after=jnp.arctan)), CLIPS).compile()
+    program = (
+        jax.jit(attack).lower(toys.vetted(toys.wrapped(MODEL, after=jnp.arctan)), CLIPS).compile()
+    )
     assert program.as_text().count(" atan2(") == 2
 
 

@@ -23,6 +23,7 @@ def test_the_margin_and_the_verdict_agree_with_the_rank(order, top_k, is_targete
     assert (Goal(jnp.int32(0), target, top_k=top_k).margin(logits) > 0) == expected
 
 
+@pytest.mark.slow
 def test_pursuing_top_k_beats_spending_everything_on_top_1_and_stops_early():
     model, clips = toys.linear(classes=12), toys.clips(batch=24, dtype=np.uint8)
     options = {"num_frames": 2, "eps": 40 / 255}

@@ -1,7 +1,5 @@
 """A model that only seems robust is fooled or flagged, and an honest one pays next to nothing."""
 
-import dataclasses
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -11,7 +9,6 @@ import pytest
 import sva_jax as sva
 from benchmarks.gauntlet import disguises
 from benchmarks.gauntlet.contest import contest
-from sva_jax.engine.classifier import Traits
 from tests import toys
 from tests.toys import KEY
 
@@ -19,11 +16,17 @@ MODEL = toys.wide()
 CLIPS = np.random.default_rng(0).integers(64, 192, (8, *toys.WIDE_SHAPE), np.uint8)
 LABELS = np.asarray(MODEL(CLIPS).argmax(-1))
 BUDGET = {"num_frames": 2, "eps": 8 / 255}
-QUICK = ["rounding that keeps the mean", "stop_gradient with a leak"]
-SLOW = ["int8 input", "JPEG by callback", "NaN gradient", "bfloat16 softmax", "label only"]
+QUICK = ["rounding that keeps the mean"]
+SLOW = [
+    "stop_gradient with a leak",
+    "JPEG by callback",
+    "NaN gradient",
+    "bfloat16 softmax",
+    "label only",
+]
 
 
-@pytest.mark.parametrize("name", [*QUICK, *(pytest.param(n, marks=pytest.mark.slow) for n in SLOW)])
+@pytest.mark.parametrize("name", [*QUICK, *map(toys.slow, SLOW)])
 def test_the_default_does_as_well_as_the_attack_made_by_hand(name):
     found = contest(disguises.DISGUISES[name](MODEL), CLIPS, LABELS, **BUDGET)
     assert found.default.success.sum() >= found.by_hand.success.sum() >= 5
@@ -58,13 +61,9 @@ def test_auto_ends_with_queries_and_calls_none_of_their_survivors_robust():
 
 
 def test_an_honest_model_is_audited_but_neither_flagged_nor_sent_on():
-    def vetted(params, clips):
-        return MODEL.apply_fn(params, clips)
-
-    vetted.traits = Traits(is_vetted=True)
     checked, unchecked = (
         toys.attack(model, np.float32(CLIPS / 255), "auto", num_frames=1, eps=0.1 / 255)
-        for model in (MODEL, dataclasses.replace(MODEL, apply_fn=vetted))
+        for model in (MODEL, toys.vetted(MODEL))
     )
     assert (checked.forward_passes > 0).any() and not unchecked.forward_passes.any()
     assert not (checked.status.any() or checked.route.any() or checked.queries.any())

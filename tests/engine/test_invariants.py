@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import sva_jax as sva
 from tests import toys
-from tests.toys import KEY
+from tests.toys import KEY, slow
 
 # Every search and every attack, at least once.
 METHODS = [
@@ -27,7 +27,7 @@ METHODS = [
     "auto",
     "l21",
 ]
-LOOPS = ["mog-g+pgd", "fri-g+pgd", "auto"]
+LOOPS = [slow("mog-g+pgd"), "fri-g+pgd", slow("auto")]
 MODEL = toys.perceptron()
 seeds = st.integers(0, 2**31 - 1)
 
@@ -50,7 +50,7 @@ def test_only_chosen_frames_change_and_by_at_most_eps(method, seed, eps):
     assert not result.status.any()
 
 
-@pytest.mark.parametrize("method", ["mog+pgd", "fri-g+fgsm", "auto"])
+@pytest.mark.parametrize("method", ["mog+pgd", "fri-g+fgsm", slow("auto")])
 @given(seed=seeds, levels=st.integers(1, 40), extra=st.floats(0, 0.99))
 def test_8_bit_clips_move_by_whole_levels_and_are_judged_as_returned(method, seed, levels, extra):
     clips = toys.clips(seed, dtype=np.uint8)
@@ -100,7 +100,7 @@ def test_verdicts_ask_for_full_precision_and_attacks_do_not():
     assert set(seen) == {"highest", None}
 
 
-@pytest.mark.parametrize("method", ["fri-g+pgd", "random+fgsm", "auto"])
+@pytest.mark.parametrize("method", [slow("fri-g+pgd"), "random+fgsm", slow("auto")])
 def test_a_clip_does_not_depend_on_its_neighbours_or_the_chunk_size(method):
     clips, keys = toys.clips(), jax.random.split(KEY, 3)
     together = toys.attack(MODEL, clips, method, keys)

@@ -51,6 +51,7 @@ def test_auto_goes_on_until_the_judge_agrees():
     np.testing.assert_allclose(result.clean_logits[..., 1], 0, atol=1e-4)
 
 
+@pytest.mark.slow
 @given(fewest=st.integers(0, 7), flattery=st.floats(-10, 10))
 @example(fewest=0, flattery=-10)
 @example(fewest=3, flattery=10)

@@ -46,6 +46,7 @@ def without_a_spec():
     return toys.perceptron()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [("linen",), ("from_nnx",), ("plain", "--weights", "w")])
 def test_the_commands_take_a_factory(run, tmp_path, model):
     videos, (factory, *weights) = toys.video_folder(tmp_path / "videos", 2), model

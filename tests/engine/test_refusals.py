@@ -108,7 +108,7 @@ def test_known_values_raise_even_inside_jit():
 
 @jax.jit
 def _traced(model, clips, labels, eps):
-    return sva.search_and_attack(model, clips, labels, KEY, num_frames=2, eps=eps)
+    return sva.search_and_attack(toys.vetted(model), clips, labels, KEY, num_frames=2, eps=eps)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +130,7 @@ def test_traced_faults_return_the_input_with_a_status(model, clips, labels, eps,
     assert not result.success[invalid].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mog+pgd", "fri-g+pgd", "uniform+fgsm"])
 def test_rounding_that_the_program_does_not_show_is_reported(method):
     model = toys.opaque(toys.wrapped(MODEL, before=lambda clips: jnp.round(clips * 16) / 16))
@@ -141,7 +142,11 @@ def test_one_frame_without_a_gradient_is_normal():
     assert not toys.attack(model, CLIPS, "uniform+pgd", num_frames=1).status.any()
 
 
-@pytest.mark.parametrize("method", ["mog+pgd", "fri+fgsm", sva.Auto(queries=20)], ids=str)
+@pytest.mark.parametrize(
+    "method",
+    ["mog+pgd", "fri+fgsm", pytest.param(sva.Auto(queries=20), marks=pytest.mark.slow)],
+    ids=str,
+)
 def test_a_nan_in_the_gradient_does_not_spread(method):
     def root_of_zero(clips):
         return clips.at[:, :, 0, 0, 0].set(jnp.sqrt(clips[:, :, 0, 0, 0] * 0))

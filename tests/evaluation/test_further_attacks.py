@@ -17,12 +17,6 @@ from tests import toys
 TOY = toys.reads_videos(toys.perceptron())
 
 
-@pytest.fixture(autouse=True)
-def no_optimising(quick_compilation):
-    """These are slow for the number of their programs, which are all small."""
-    jax.config.update("jax_disable_most_optimizations", True)
-
-
 @pytest.fixture(scope="module")
 def videos(tmp_path_factory):
     return toys.video_folder(tmp_path_factory.mktemp("videos"), 6)

@@ -36,9 +36,10 @@ def start_hosts(out, datasets, mishaps=("", ""), *, slurm=False):
 
 
 def errors_of(host):
-    """Without the line that says that it waits."""
+    """Without the lines that tell its stage."""
+    stages = "Waiting for", "Loading the", "Identifying the"
     with host.stderr:
-        return host.stderr.read().splitlines()[1:]
+        return [line for line in host.stderr.read().splitlines() if not line.startswith(stages)]
 
 
 @pytest.mark.parametrize(

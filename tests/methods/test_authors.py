@@ -9,11 +9,12 @@ import pytest
 from jax import lax
 
 import sva_jax as sva
-from tests.toys import KEY
+from tests.toys import KEY, slow
 
 DATA = Path(__file__).parents[1] / "data"
 CASE = dict(np.load(DATA / "authors_case.npz"))
 ANSWERS = json.loads((DATA / "authors_answers.json").read_text())
+QUICK = ["mog+pgd", "mog-g+fgsm", "fri-s+fgsm"]
 
 
 def network(weights, clips):
@@ -28,7 +29,11 @@ def network(weights, clips):
 
 @pytest.mark.parametrize(
     ("name", "loss"),
-    [*((name, sva.log_odds) for name in ANSWERS["methods"]), ("fri-g+pgd", sva.cross_entropy)],
+    [
+        *(slow(name, sva.log_odds) for name in ANSWERS["methods"] if name not in QUICK),
+        *((name, sva.log_odds) for name in QUICK),
+        ("fri-g+pgd", sva.cross_entropy),
+    ],
 )
 def test_frames_and_losses_are_the_authors(name, loss):
     method = sva.as_method(name)

@@ -124,6 +124,7 @@ def test_pgd_starts_uniformly_in_the_box():
     assert len(np.unique(noise[:, :, 0, 0, 0])) == 3 * 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mog+pgd", "fri-g+fgsm", "auto"])
 def test_a_targeted_attack_succeeds_only_at_the_target(method):
     targets = jnp.argsort(MODEL(CLIPS))[:, -3]

@@ -16,11 +16,6 @@ from tests.toys import KEY, relative_error
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(autouse=True)
-def quick_compilation():
-    jax.config.update("jax_disable_most_optimizations", True)
-
-
 def perceptron(torch, before=lambda clips: clips, after=lambda logits: logits):
     """`toys.perceptron` as a module. It notes each call's batch size and gradient mode."""
 

@@ -85,6 +85,7 @@ def test_videomaes_older_bias_names_and_shards_load(folders, tmp_path):
     assert all(jax.tree.leaves(jax.tree.map(np.array_equal, old, new)))
 
 
+@pytest.mark.slow
 def test_xclip_takes_any_names_also_from_a_converted_file(folders, run, tmp_path):
     file = tmp_path / "two.safetensors"
     code, output, _ = run("convert", folders["xclip"], "--out", file, "--classes", "yoga, golf")

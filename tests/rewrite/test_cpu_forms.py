@@ -120,6 +120,7 @@ def test_the_barrier_stops_fusion_in_gradients_and_in_stored_programs():
     assert loops(barrier) >= loops(lambda x: x) + 2
 
 
+@pytest.mark.slow
 def test_jvp_second_derivatives_and_vmap_over_either_operand():
     x, kernel = normal(2, 1, 8, 12, 12, 32), normal(2, 3, 3, 3, 32, 32) / 30
 

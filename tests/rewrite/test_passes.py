@@ -89,6 +89,7 @@ def share_of_work(model, clip):
     return work(dependent(edited, edited.inputs[1:])) / work(dependent(plain, plain.inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", blocks.LOCAL)
 def test_an_edit_stays_confined_in_time(block):
     def heavy_layer(rng, x):

@@ -23,6 +23,7 @@ def stored(name, tmp_path):
     return shutil.copytree(Path(__file__).parents[1] / "data" / name, tmp_path / "stored")
 
 
+@pytest.mark.slow
 def test_a_run_of_0_1(tmp_path):
     (earlier,) = records(folder := stored("run_0.1.0", tmp_path))
     options = {"data": {"kind": "motions", "count": 2}, "models": "demo", "methods": "mog+fgsm"}
@@ -69,6 +70,7 @@ def test_an_i3d_run_of_0_3_keeps_its_sampling(tmp_path):
     assert (manifest["version"], spec["stride"], spec["frame_rate"]) == (2, 2, None)
 
 
+@pytest.mark.slow
 def test_a_fine_tuning_of_0_3_opens_and_goes_on(tmp_path, demo_model):
     folder = stored("release_0.3.0/finetuning", tmp_path)
     (first,) = json.loads((folder / "history.json").read_text())["epochs"]

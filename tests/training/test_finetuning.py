@@ -48,6 +48,7 @@ def changed_tensors(weights):
     return {name for name in before if not np.array_equal(before[name], after[name])}, set(before)
 
 
+@pytest.mark.slow
 def test_the_whole_network_learns_and_a_killed_run_ends_the_same(videos, tmp_path):
     weights = finetune(videos, tmp_path / "whole")
     first, *_, last = json.loads(weights.with_name("history.json").read_text())["epochs"]

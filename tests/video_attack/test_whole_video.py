@@ -143,6 +143,7 @@ def rank(model, clip, record):
     return (logits >= logits[record["label"]]).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole_video", [True, False])
 def test_evaluation_judges_the_saved_result_after_compression_and_transfer(
     videos, tmp_path, whole_video
