@@ -90,8 +90,8 @@ def run(capsys):
 
 @pytest.fixture(autouse=True)
 def quick_compilation(request):
-    """Small programs take far longer to optimise than to run. Real networks compile as usual."""
-    is_real = "i3d_checkpoint" in request.fixturenames or "real" in request.node.name.split("_")
+    """Small programs take far longer to optimise than to run. Real ones compile as usual."""
+    is_real = not {"i3d_checkpoint", "real_clips"}.isdisjoint(request.fixturenames)
     jax.config.update("jax_disable_most_optimizations", not is_real)
     yield
     gc.collect()
