@@ -44,7 +44,7 @@ def bind(
     clip: Array,
     key: PRNGKeyArray,
     work: Callable[[Bound], object],
-    may_sketch: bool,
+    is_sketched: bool,
 ) -> Bound:
     """Prepares what `work` will need, for clips and keys like these. Call it outside loops."""
 
@@ -66,7 +66,7 @@ def bind(
     is_exact = jax.config.jax_default_matmul_precision in (None, "float32", "highest")  # type: ignore[attr-defined]
     is_the_judge = is_exact and view == AS_WRITTEN and not (model.random or model.traits.twin)
     return Bound(
-        _climbed(model, view, to_unit_range(clip), key, needs, logits_like, may_sketch),
+        _climbed(model, view, to_unit_range(clip), key, needs, logits_like, is_sketched),
         partial(_shared_pass, needs.clean, logits_like),
         judge,
         logits_like,
@@ -82,7 +82,7 @@ def _climbed(
     key: Array,
     needs: Needs,
     logits_like: jax.ShapeDtypeStruct,
-    may_sketch: bool,
+    is_sketched: bool,
 ) -> Climbed:
     forward = view.of(model, like, key) or model.forward  # an audit's stand-in may need no twin
     if model.random:
@@ -95,7 +95,7 @@ def _climbed(
         # A random model's clean activations change with every key.
         if count >= len(like) or model.random:
             return None
-        if may_sketch and view == AS_WRITTEN and (sketch := model.traits.sketch):
+        if is_sketched and (sketch := model.traits.sketch):
             return rewrite.editable(
                 replace(model, apply_fn=sketch).forward, like, count, sketch=True
             )

@@ -42,6 +42,7 @@ class Job(NamedTuple):
     spread: Spread | None
     view: View = AS_WRITTEN
     doubt: Doubt | None = None
+    is_sketched: bool = False  # whether steps may be approximate
 
     def goal(self, one_clip: Batch, is_plain: bool = False) -> Goal:
         is_unread = is_plain or self.view != AS_WRITTEN  # otherwise, a softmax would have shown
@@ -98,9 +99,7 @@ def _on_one_device(job: Job, model: Classifier, inputs: tuple[Batch, Array | Non
     first = jax.tree.map(itemgetter(0), batch)
     # With all trials at once, because a rehearsal cannot tell what a loop over chunks ignores.
     rehearsed = partial(to_the_end, inputs=first, trials=len(first.clips))
-    # A sketch follows only the likeliest classes closely, and a target is seldom one of them.
-    may_sketch = getattr(job.part, "accepts_sketch", False) and batch.targets is None
-    bound = bind(model, job.view, first.clips, first.keys, rehearsed, may_sketch)
+    bound = bind(model, job.view, first.clips, first.keys, rehearsed, job.is_sketched)
     share = getattr(bound.climbed.editor(1), "share", 1)
     trials = chunks.trials if job.chunk_size else trials_at_once(chunks, share)
     if wanted is None:

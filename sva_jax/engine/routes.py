@@ -23,6 +23,7 @@ from sva_jax.rewrite.program import is_known
 
 _LADDER = SEEN_THROUGH, AS_WRITTEN, BYPASSED, UNAWARE, BLACK_BOX
 _BLIND = Status.ZERO_GRADIENT, Status.NON_FINITE, Status.HIDDEN_GRADIENT
+_MOST_SKETCHED = 1 / 4  # of the frames
 
 
 def look(job: Job, model: Classifier, batch: Batch) -> Any:
@@ -33,7 +34,7 @@ def look(job: Job, model: Classifier, batch: Batch) -> Any:
 def attack(job: Job, model: Classifier, batch: Batch, needed: Array | None = None) -> Result:
     """For a job that gives a `Result`. With `needed`, the other clips are only padding."""
     job = job._replace(view=_first_view(job, model, batch))
-    run = partial(driver.run, model=model, batch=batch, wanted=needed)
+    run = partial(_sketch_first, model=model, batch=batch, needed=needed)
     if model.traits.is_vetted or job.view == BLACK_BOX or job.num_frames == 0:
         return run(job)
     if job.spread and not is_known(batch.clips):  # so that no device waits to hear of another's
@@ -56,6 +57,23 @@ def attack(job: Job, model: Classifier, batch: Batch, needed: Array | None = Non
             wanted = _is_blind(result) & doubt.fell_short(result)
             result = _if_any(wanted, partial(_tried_again, again, model, batch), result)
     return result
+
+
+def _sketch_first(job: Job, model: Classifier, batch: Batch, needed: Array | None) -> Result:
+    """A sketch is quick, but can mislead. So a clip that survives it gets exact steps too."""
+    is_fewest = isinstance(job.part, Fewest)
+    if not (
+        model.traits.sketch
+        and getattr(job.part, "accepts_sketch", False)
+        and job.view == AS_WRITTEN
+        and not (model.random or model.traits.plain)
+        and batch.targets is None  # it follows only the likeliest classes closely
+        and (is_fewest or 0 < job.num_frames <= _MOST_SKETCHED * batch.clips.shape[1])
+    ):
+        return driver.run(job, model, batch, needed)
+    result = driver.run(job._replace(is_sketched=True), model, batch, needed)
+    wanted = Doubt(of_many_frames=is_fewest).fell_short(result) & (batch.eps > 0)
+    return _if_any(wanted, partial(_tried_again, job, model, batch), result)
 
 
 def _first_view(job: Job, model: Classifier, batch: Batch) -> View:

@@ -195,7 +195,8 @@ def classes(run: RunSummary) -> ReportSection:
         rows += (own := sorted(own, key=lambda row: (row["survival"], -row["right"])))
         if own and own[0]["survival"] < own[-1]["survival"]:
             shown = min(_CLASSES_SHOWN, len(own) // 2)
-            best = sorted(own[shown:], key=lambda row: (-row["survival"], -row["right"]))
+            better = [row for row in own if row["survival"] > own[shown - 1]["survival"]]
+            best = sorted(better, key=lambda row: (-row["survival"], -row["right"]))
             table += [
                 [
                     r["model"],

@@ -176,7 +176,7 @@ def _positions(run: RunSummary) -> Files:
         own = {key: tally for key, tally in sparse.items() if key.model == model}
         fits = [key for key, tally in own.items() if key.num_frames < tally.length] or own
         eps, count = max((key.eps, key.num_frames) for key in fits)
-        title = f"{wrapped(model, 34)}\nN = {count}, eps {format_eps(eps)}"
+        title = f"{wrapped(model, 34)}\nup to N = {count} and eps {format_eps(eps)}"
         panels[title] = {
             wrapped(key.method, 14): tally
             for key, tally in own.items()

@@ -113,6 +113,11 @@ def notes(
             f"The strongest method, auto, has not attacked {first_few(others)}. Add it to the run "
             "before you call a clip robust."
         )
+    if any(tally.inherits for tally in tallies.values()):
+        found.append(
+            "A clip that was fooled within a smaller N or eps was not attacked again. Its frames, "
+            "changes and cost under the larger are those of that attack."
+        )
     if any(experiment["whole_video"] for experiment in experiments):
         found.append("Whole videos were attacked, so N and the changes are the videos' own.")
     for mark, names in marked.items():

@@ -44,12 +44,14 @@ class Tally:
     routes: Counter[str] = field(default_factory=Counter)
     positions: Counter[int] = field(default_factory=Counter)
     largest_change: float = 0
+    inherits: bool = False  # whether any attack was made within a smaller budget
     _values: dict[tuple[str, bool], list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, video: int, verdict: Record, attack: Record) -> None:
         self.outcomes[video] = outcome = Outcome.of(verdict, attack)
         if route := attack.get("route"):
             self.routes[route] += 1
+        self.inherits |= "inherited" in attack
         self.positions.update(attack["frames"])
         self.largest_change = max(self.largest_change, attack.get("largest_change", 0))
         for name in MEASURES:

@@ -81,3 +81,17 @@ def test_a_model_that_errs_at_the_attacks_precision_is_judged_inside_a_users_str
     model = sva.Classifier(apply_fn, hill(0.6, 0.5).params)
     result = toys.attack(model, GREY, Restart(), num_frames=1, eps=0.1)
     assert result.success.all() and (result.gradient_passes < 10).all()
+
+
+@pytest.mark.slow
+def test_a_clip_that_survives_a_misleading_sketch_gets_exact_steps():
+    honest = toys.vetted(toys.convolutional())
+    clips = np.random.default_rng(0).random((1, 32, 4, 4, 3), np.float32)
+    model = toys.vetted(honest)
+    model.apply_fn.traits = model.traits._replace(sketch=lambda w, x: honest.apply_fn(w, 1 - x))
+    options = {"num_frames": 1, "eps": 0.5}
+    exact, both = (
+        toys.attack(m, clips, sva.Auto(8, overtime=0), **options) for m in (honest, model)
+    )
+    assert both.gradient_passes[0] > exact.gradient_passes[0]
+    np.testing.assert_allclose(both.logits, exact.logits, atol=1e-5)

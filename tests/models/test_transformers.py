@@ -190,11 +190,11 @@ def test_a_sketch_is_near_the_model_and_serves_only_auto(folders, monkeypatch):
         lambda: slope(lambda pixels: model.forward(jnp.array(clip).at[frames].set(pixels)))
     )
     assert 1e-4 < relative_error(sketched(), exact()) < 0.05  # bfloat16's rounding alone
-    for method, is_sketched in [("auto", True), ("fri+fgsm", False)]:
+    for method, expected in [("auto", {True, False}), ("fri+fgsm", {False})]:
         sketches.clear()
         options = {"num_frames": 1, "method": method}
         jax.eval_shape(lambda: sva.search_and_attack(model, tiny.CLIP, labels, toys.KEY, **options))  # noqa: B023
-        assert set(sketches) == {is_sketched}
+        assert set(sketches) == expected
 
 
 @pytest.mark.slow
