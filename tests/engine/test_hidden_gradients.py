@@ -49,6 +49,15 @@ def test_the_papers_method_flags_what_no_program_shows(change):
 
 
 @pytest.mark.slow
+def test_a_rule_that_is_half_right_is_overruled():
+    half_right = jax.custom_vjp(lambda x: x)
+    half_right.defvjp(lambda x: (x, None), lambda _, slope: (slope + slope[..., ::-1],))
+    models = toys.wrapped(MODEL, before=half_right), MODEL
+    misled, honest = (toys.attack(model, CLIPS, "mog+fgsm") for model in models)
+    np.testing.assert_array_equal(misled.adversarial, honest.adversarial)
+
+
+@pytest.mark.slow
 def test_auto_ends_with_queries_and_calls_none_of_their_survivors_robust():
     model = toys.opaque(toys.wrapped(MODEL, before=disguises.with_its_mean))
     eps = np.repeat([40 / 255, 1 / 255], 4)

@@ -25,6 +25,7 @@ from sva_jax.rewrite.program import (
 from sva_jax.rewrite.twins import slopes
 from sva_jax.rewrite.twins.seen import (
     ARITHMETIC,
+    LINEAR,
     Seen,
     can_move,
     holds_gradient,
@@ -40,6 +41,7 @@ OPAQUE = frozenset(["pure_callback", "io_callback", "buffer_callback", "ffi_call
 
 _MASKING = frozenset(["mul", "div"])
 _LOOK_UPS = frozenset(["gather", "dot_general", *NESTING])  # by which a codebook's entry is taken
+_PLAINLY_SMOOTH = LINEAR | {"dot_general", "conv_general_dilated", "jit"}
 _SUSPECT = OPAQUE | {*slopes.ROUNDINGS, *slopes.THRESHOLDS, "stop_gradient", "convert_element_type"}
 
 
@@ -59,7 +61,15 @@ def pass_through(program: Program, *, distrusts: bool = False) -> Program | None
 def _can_be_overruled(equation: Equation) -> bool:
     """A PyTorch module's rule is the only way through it."""
     names = (inner.primitive.name for inner in nested([equation]))
-    return not is_relu(equation) and "host_call" not in names
+    is_custom = equation.primitive.name in CUSTOM_CALLS
+    return is_custom and not is_relu(equation) and "host_call" not in names
+
+
+def _has_needless_rule(equation: Equation) -> bool:
+    """A linear function's own gradient is right, so a rule in its place can only mislead."""
+    return equation.primitive.name in CUSTOM_CALLS and all(
+        inner.primitive.name in _PLAINLY_SMOOTH for inner in nested(body(equation).equations)
+    )
 
 
 @dataclass(frozen=True)
@@ -79,7 +89,7 @@ class _Seeing:
         inputs = tuple(_given_way(equation, inputs))
         if name in OPAQUE:
             outputs = [*map(Seen, _held(equation, inputs))]
-        elif name in CUSTOM_CALLS and self.distrusts and _can_be_overruled(equation):
+        elif _has_needless_rule(equation) or (self.distrusts and _can_be_overruled(equation)):
             outputs = [_as_twin(y) for y in self.run(body(equation), inputs)]
         elif name in NESTING and (self.distrusts or _is_suspect(equation)):
             outputs = self._nested(equation, [*map(settled, inputs)])
@@ -185,7 +195,7 @@ def _is_complex(equation: Equation) -> bool:
 
 
 def _is_suspect(equation: Equation) -> bool:
-    return any(inner.primitive.name in _SUSPECT for inner in nested([equation]))
+    return any(e.primitive.name in _SUSPECT or _has_needless_rule(e) for e in nested([equation]))
 
 
 def _shape(x: Seen) -> tuple[int, ...]:
