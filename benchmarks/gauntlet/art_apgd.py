@@ -38,10 +38,15 @@ def art_fools(model: sva.Classifier, found: Contest, eps: float, steps: int, cou
         clip_values=(0, 1), channels_first=False, preprocessing=None,
     )  # fmt: skip
     classifier.predict = lambda x, **_: np.concatenate([module(torch.tensor(c[None])) for c in x])
-    attack = AutoProjectedGradientDescent(
-        classifier, eps=eps, eps_step=2 * eps, max_iter=steps, nb_random_init=1, batch_size=1,
-        verbose=False,
-    )  # fmt: skip
+    try:
+        attack = AutoProjectedGradientDescent(
+            classifier, eps=eps, eps_step=2 * eps, max_iter=steps, nb_random_init=1, batch_size=1,
+            verbose=False,
+        )  # fmt: skip
+    except ValueError as error:
+        if "probabilities" not in str(error):
+            raise
+        return "refuses probabilities"
     np.random.seed(0)
     attacked = []
     for clip, label, frames in zip(clips, labels, found.by_hand.mask[:count], strict=True):
