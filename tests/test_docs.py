@@ -1,4 +1,4 @@
-"""The manual's examples run, with the demo model and a drawn clip for I3D and a real video."""
+"""The manual's examples run, with the demo model and a drawn clip for real ones."""
 
 import re
 import sys
@@ -23,7 +23,7 @@ def test_examples_run(page, tmp_path, monkeypatch, demo_model):
     monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
     sva.write_clip("archery.mp4", toys.motion_clips(demo_model.spec, 1)[0][0])
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(code.replace('"i3d"', '"demo"'), vars(module))
+        exec(re.sub('"i3d"|"xclip"', '"demo"', code), vars(module))
     assert {"result", "scores", "folder"} & set(vars(module))
 
 
