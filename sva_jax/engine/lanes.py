@@ -100,14 +100,15 @@ def _opened(
     closures, functions_structure = jax.tree.flatten(functions)
     own = [one for one in dict.fromkeys(variables(closures)) if one not in program.constants]
     outputs, halfway = jax.tree.flatten((state, own))
+    first_half = program._replace(outputs=outputs)
 
     @jax.jit  # traced once, for both the shapes and the loop
     def begin(item: Any) -> tuple[Any, Kept]:
-        return halfway.unflatten(program._replace(outputs=outputs).run(jax.tree.leaves(item)))
+        return jax.tree.unflatten(halfway, first_half.run(jax.tree.leaves(item)))
 
     def resume(state: Any, kept: Kept) -> Machine:
         values = Program(program.constants, own, [], closures).run(kept)
-        return Machine(state, *functions_structure.unflatten(values))
+        return Machine(state, *jax.tree.unflatten(functions_structure, values))
 
     return begin, resume, len(functions[1])
 

@@ -24,6 +24,7 @@ from sva_jax.rewrite.program import (
     being_read,
     bind,
     body,
+    dtypes,
     is_ordinary,
     nested,
     scan_operands,
@@ -82,8 +83,8 @@ class FastForms:
 
 
 def _has_one_float_type(equation: Equation) -> bool:
-    atoms: list[Any] = [*equation.invars, *equation.outvars]
-    return any(all(atom.aval.dtype == dtype for atom in atoms) for dtype in _FLOATS)
+    types = dtypes([*equation.invars, *equation.outvars])
+    return any(all(one == dtype for one in types) for dtype in _FLOATS)
 
 
 def _convolution(forms: FastForms, equation: Equation, x: Array, kernel: Array) -> Outputs:

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from sva_jax.rewrite.program import Equation, Outputs, shapes
+from sva_jax.rewrite.program import Equation, Outputs, dtypes, shapes
 
 
 def is_dense(equation: Equation) -> bool:
@@ -26,7 +26,7 @@ def is_dense(equation: Equation) -> bool:
 
 def mixed_product(equation: Equation, x: Array, kernel: Array) -> Outputs:
     """The rule for `dot_general`."""
-    types = [atom.aval.dtype for atom in (*equation.invars, *equation.outvars)]
+    types = dtypes([*equation.invars, *equation.outvars])
     if types != [jnp.bfloat16, jnp.bfloat16, jnp.float32] or not is_dense(equation):
         return None
     return [_product.bind(x, kernel, axis=0)]

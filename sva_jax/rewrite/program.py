@@ -107,6 +107,10 @@ def shapes(atoms: Sequence[Any]) -> list[tuple[int, ...]]:
     return [atom.aval.shape for atom in atoms]
 
 
+def dtypes(atoms: Sequence[Any]) -> list[Any]:
+    return [atom.aval.dtype for atom in atoms]
+
+
 def is_known(value: Any) -> bool:
     """Whether the value's contents are at hand while tracing."""
     is_array = np.isscalar(value) or hasattr(value, "dtype")

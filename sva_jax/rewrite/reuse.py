@@ -17,7 +17,7 @@ from sva_jax.rewrite.derivatives import CUSTOM_CALLS, is_relu
 from sva_jax.rewrite.forms import FastForms
 from sva_jax.rewrite.hoisting import dependent, hoist
 from sva_jax.rewrite.products import is_dense
-from sva_jax.rewrite.program import Equation, Program, Rule, bind, nested, trace
+from sva_jax.rewrite.program import Equation, Program, Rule, bind, dtypes, nested, trace
 from sva_jax.rewrite.work import work
 
 _CALLS = 6  # how often an attack typically uses a kernel
@@ -102,7 +102,7 @@ def _in_bfloat16(edited: Program) -> Program:
             return [
                 jnp.dot(
                     *(x.astype(jnp.bfloat16) for x in inputs),
-                    preferred_element_type=equation.outvars[0].aval.dtype,
+                    preferred_element_type=dtypes(equation.outvars)[0],
                 )
             ]
         return bind(equation, *inputs)

@@ -17,7 +17,7 @@ from sva_jax.core.losses import log_odds
 from sva_jax.rewrite import hints
 from sva_jax.rewrite.cone.following import follow
 from sva_jax.rewrite.cone.values import Timeline, Whole, clean_of, edit, value_of
-from sva_jax.rewrite.program import Equation, Program, bind, nested
+from sva_jax.rewrite.program import Equation, Program, bind, dtypes, nested, shapes
 
 
 def sketch_edit(program: Program, clip: Array, frames: Array, pixels: Array) -> list[Array]:
@@ -56,9 +56,9 @@ def _slopes_at_hints(program: Program, clip: Array) -> tuple[Array, list[Array]]
         (logits,) = program.run([clip], rule)
         return log_odds(logits, logits.argmax()), logits.argmax()
 
-    confined = (e.outvars[0].aval for e in nested(program.equations) if _hint(e) == hints.CONFINED)
+    confined = [e.outvars[0] for e in nested(program.equations) if _hint(e) == hints.CONFINED]
     slopes, likeliest = jax.grad(odds, has_aux=True)(
-        [jnp.zeros(x.shape, x.dtype) for x in confined]
+        [*map(jnp.zeros, shapes(confined), dtypes(confined))]
     )
     return likeliest, slopes
 
