@@ -40,6 +40,7 @@ def record_in(folder):
     return json.loads((folder / "result.json").read_text())
 
 
+@pytest.mark.slow
 def test_demo(run, tmp_path, monkeypatch, demo_model):
     monkeypatch.chdir(tmp_path)
     for folder in ("sva-demo", "sva-demo-2"):

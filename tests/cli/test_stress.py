@@ -37,6 +37,7 @@ def start(video, out, cache):
     )
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_earlier_result_stays(run, video, tmp_path, monkeypatch):
     out = tmp_path / NAME
     assert run("attack", video, *ATTACK, "--out", out)[0] == 0

@@ -86,6 +86,7 @@ def test_bad_defences():
             make()
 
 
+@pytest.mark.slow
 def test_l21_gathers_its_change_in_the_frames_that_it_keeps():
     def share_kept(penalty):
         result = toys.attack(toys.linear(), CLIPS, sva.L21(penalty=penalty), num_frames=2)
@@ -98,6 +99,7 @@ def test_l21_gathers_its_change_in_the_frames_that_it_keeps():
     assert (sva.log_odds(result.logits, labels) > sva.log_odds(result.clean_logits, labels)).all()
 
 
+@pytest.mark.slow
 def test_h264_is_the_real_encoder_with_a_blurred_gradient():
     model, clip = toys.wide(), np.random.default_rng(0).integers(96, 160, toys.WIDE_SHAPE, np.uint8)
     defended, seen = sva.defend(model, sva.H264(30)), sva.compress(clip, 30)

@@ -66,6 +66,7 @@ class Guess(sva.Stepper):
         return state, False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("apply_fn", [by_callback, by_while_loop])
 def test_a_model_without_a_gradient_serves_whatever_asks_only_for_logits(apply_fn):
     model = sva.Classifier(apply_fn, MODEL.params)

@@ -69,6 +69,7 @@ def test_auto_ends_with_queries_and_calls_none_of_their_survivors_robust():
     np.testing.assert_allclose(result.logits[:1], model(result.adversarial[:1]), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_honest_model_is_audited_but_neither_flagged_nor_sent_on():
     checked, unchecked = (
         toys.attack(model, np.float32(CLIPS / 255), "auto", num_frames=1, eps=0.1 / 255)

@@ -16,18 +16,18 @@ from tests.toys import KEY, slow
 METHODS = [
     "mog+pgd",
     "mog-s+fgsm",
-    "mog-g+pgd",
+    slow("mog-g+pgd"),
     "fri+fgsm",
-    "fri-s+pgd",
+    slow("fri-s+pgd"),
     "fri-g+pgd",
     "uniform+pgd",
     "random+fgsm",
-    "dense+pgd",
-    "fri+apgd",
+    slow("dense+pgd"),
+    slow("fri+apgd"),
     "auto",
     "l21",
 ]
-LOOPS = [slow("mog-g+pgd"), "fri-g+pgd", slow("auto")]
+LOOPS = ["mog-g+pgd", "fri-g+pgd", "auto"]
 MODEL = toys.perceptron()
 seeds = st.integers(0, 2**31 - 1)
 
@@ -110,6 +110,7 @@ def test_a_clip_does_not_depend_on_its_neighbours_or_the_chunk_size(method):
     chex.assert_trees_all_close(chunked, together, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", LOOPS)
 def test_works_inside_a_users_jit_and_vmap(method):
     clips, radii = toys.clips(), jnp.array([2 / 255, 8 / 255])
@@ -122,6 +123,7 @@ def test_works_inside_a_users_jit_and_vmap(method):
     chex.assert_trees_all_close(swept, toys.attack(MODEL, clips, method), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_new_values_never_recompile(caplog):
     def run_all(seed, eps):
         model, clips, key = toys.perceptron(seed), toys.clips(seed), jax.random.key(seed)

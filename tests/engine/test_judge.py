@@ -38,6 +38,7 @@ def hill(lead, flattery):
     return sva.Classifier(Hill(), (jnp.float32(lead), jnp.float32(flattery)))
 
 
+@pytest.mark.slow
 def test_auto_goes_on_until_the_judge_agrees():
     def attack(lead, flattery):
         return sva.search_and_attack(hill(lead, flattery), GREY, LABELS, KEY, num_frames=1, eps=0.1)

@@ -16,6 +16,7 @@ def _coin(_, clips, key):
     return jnp.stack([jnp.zeros(len(clips)), jnp.where(is_wrong, 100.0, -1.0)], axis=1)
 
 
+@pytest.mark.slow
 def test_the_verdict_is_the_majoritys_and_a_tie_is_flagged():
     shares = np.repeat(np.float32([0.05, 0.3, 0.5, 0.7, 0.95]), 40)
     clips, labels = (

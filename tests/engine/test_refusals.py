@@ -111,6 +111,7 @@ def _traced(model, clips, labels, eps):
     return sva.search_and_attack(toys.vetted(model), clips, labels, KEY, num_frames=2, eps=eps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "clips", "labels", "eps", "invalid"),
     [
@@ -137,6 +138,7 @@ def test_rounding_that_the_program_does_not_show_is_reported(method):
     assert (toys.attack(model, CLIPS, method).status == sva.Status.ZERO_GRADIENT).all()
 
 
+@pytest.mark.slow
 def test_one_frame_without_a_gradient_is_normal():
     model = toys.wrapped(MODEL, before=lambda clips: clips.at[:, 0].set(0))
     assert not toys.attack(model, CLIPS, "uniform+pgd", num_frames=1).status.any()

@@ -40,6 +40,7 @@ def unbroken(videos, tmp_path_factory):
     return evaluate(videos, tmp_path_factory.mktemp("run"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [("fri-g+pgd",), ("mog-g+fgsm",), ("fri+fgsm", "fri-s+fgsm")])
 def test_a_shared_search_gives_what_each_setting_gives_alone(names):
     clips, settings = toys.clips(), [(sva.as_method(name), n) for name in names for n in (3, 2)]

@@ -70,6 +70,7 @@ def test_the_fewest_frames_are_saved_and_fool_the_model(videos, tmp_path):
         evaluate(videos, tmp_path, frames="fewest")
 
 
+@pytest.mark.slow
 def test_the_unaware_attack_is_the_bare_models_whether_or_not_that_is_in_the_run(videos, tmp_path):
     defence = sva.TemporalSmoothing()
     both = evaluate(videos, tmp_path / "a", defences=[defence], save_clips=True)
@@ -104,6 +105,7 @@ def without_gradient():
     return toys.reads_videos(toys.wrapped(TOY, after=on_the_host))
 
 
+@pytest.mark.slow
 def test_a_model_without_a_gradient_is_attacked_by_queries(videos, tmp_path):
     found = evaluate(videos, tmp_path, without_gradient(), methods="square", eps="32/255")
     assert all(r["route"] == "queries" and r["queries"] > 0 and r["success"] for r in found)

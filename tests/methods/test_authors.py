@@ -32,7 +32,7 @@ def network(weights, clips):
     [
         *(slow(name, sva.log_odds) for name in ANSWERS["methods"] if name not in QUICK),
         *((name, sva.log_odds) for name in QUICK),
-        ("fri-g+pgd", sva.cross_entropy),
+        slow("fri-g+pgd", sva.cross_entropy),
     ],
 )
 def test_frames_and_losses_are_the_authors(name, loss):

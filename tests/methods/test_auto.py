@@ -37,6 +37,7 @@ def test_apgd_never_loses_by_more_steps_and_beats_pgd():
     assert (many.gradient_passes == 1 + 8).all()
 
 
+@pytest.mark.slow
 def test_auto_is_the_default_and_spends_by_how_near_a_clip_is():
     result = sva.search_and_attack(MODEL, CLIPS, LABELS, KEY, num_frames=1, eps=6 / 255)
     passes, margins, effort = result.gradient_passes, margin_of(result), sva.Auto().effort
@@ -66,6 +67,7 @@ def trap(*rows, starts=(0, -4)):
     return sva.Classifier(logits_of_frames, (slopes, np.array(starts, float), ceilings))
 
 
+@pytest.mark.slow
 def test_auto_tries_another_frame_when_the_steepest_leads_nowhere():
     model = trap((1, 1, 100, 0.1), (4, 1, 20, 9))
     assert not toys.attack(model, GREY, "mog+apgd", num_frames=1, eps=0.1).success[0]

@@ -58,6 +58,7 @@ def test_a_probe_replaces_the_methods_attack_in_scoring_only():
     assert (result.gradient_passes == 1 + 4).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mog+pgd", "fri-g+pgd"])
 def test_the_stages_compose_to_the_whole(method):
     whole = toys.attack(MODEL, CLIPS, method)
@@ -89,6 +90,7 @@ def test_passes_are_counted_and_shared(method, forward, gradient):
     assert result.gradient_passes.tolist() == [gradient] * 3
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=12), st.data())
 def test_sections_cover_every_frame_and_ties_go_to_the_earlier(values, data):
     length, count = len(values), data.draw(st.integers(1, len(values)))

@@ -25,6 +25,7 @@ def test_the_demo_model_is_small_and_classifies_new_clips(demo_model):
     assert (ASSETS / "demo.safetensors").stat().st_size < 1e6
 
 
+@pytest.mark.slow
 def test_a_batch_judged_in_chunks_gives_each_clips_own_logits(demo_model):
     clips = toys.motion_clips(demo_model.spec, 7)[0]
     assert choose_chunks(clips.shape, None).clips < len(clips)

@@ -11,11 +11,9 @@ from sva_jax.rewrite import editable, fast
 from tests import publisher_answers as answers
 from tests.toys import relative_error
 
-QUICK = ["i3d_r50"]  # the others take too long to compile
-CASES = [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in answers.CASES]
 
-
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", answers.CASES)
 def test_the_port_gives_the_publishers_logits_and_gradient(name, tmp_path):
     expected = answers.recorded(name)
     safetensors.numpy.save_file(answers.seeded_tensors(expected.shapes), tmp_path / "theirs")

@@ -41,6 +41,7 @@ def assert_answers_as_recorded(model, name):
     assert relative_error(gradient, tiny.recorded(name)[2]) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.slow] * ("," in n)) for n in tiny.CONFIGS]
 )

@@ -156,6 +156,7 @@ def test_a_bypass_needs_no_rule_for_what_it_crosses(disguise):
     check(twins.bypassed, disguise(MODEL))
 
 
+@pytest.mark.slow
 def test_the_unaware_model_has_no_front_but_keeps_its_normalisation():
     normalising = toys.wrapped(MODEL, before=lambda x: (x[..., ::-1] - 0.1) * 1.3)
     assert twins.unaware(normalising.forward, CLIP, KEY) is None
