@@ -6,6 +6,7 @@ from benchmarks.speed.tables import markdown
 from benchmarks.speed.workload import Workload
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_every_form_in_pytorch_is_our_network(torch):
     from benchmarks.speed import against_torch
@@ -16,6 +17,7 @@ def test_every_form_in_pytorch_is_our_network(torch):
     assert "| i3d, 5 x 23 x 23 | forward |" in markdown({"setting": {}, "cases": {"passes": rows}})
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_round_in_pytorch_gives_our_scores(torch):
     from benchmarks.speed import against_torch
@@ -25,6 +27,7 @@ def test_a_round_in_pytorch_gives_our_scores(torch):
     assert row["error"] < 1e-4 and row["torch"]["low"] <= row["torch"]["median"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_training_takes_the_steps_that_pytorch_takes(torch):
     from benchmarks.speed import training

@@ -40,6 +40,7 @@ def record_in(folder):
     return json.loads((folder / "result.json").read_text())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_demo(run, tmp_path, monkeypatch, demo_model):
     monkeypatch.chdir(tmp_path)
@@ -99,6 +100,7 @@ def test_attack_saves_what_it_reports(run, video, tmp_path, demo_model):
     assert imread(folder / "summary.png").std() > 0.1
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_the_fewest_frames_and_a_set_effort(run, video, tmp_path):
     options = ("--model", "demo", "--eps", "16/255", "--frames", "Fewest", "--effort", 4)
@@ -238,6 +240,7 @@ def test_the_type_stub_lists_the_public_names():
     assert all(getattr(sva, name).__name__ == name for name in sva.__all__)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_two_frames_fool_real_i3d(run, real_clips, i3d_checkpoint, tmp_path):
     video = real_clips / "ucf101/ThrowDiscus/v_ThrowDiscus_g02_c04.avi"

@@ -74,6 +74,7 @@ def test_ctrl_c_ends_at_once_and_leaves_nothing(video, tmp_path):
     assert process.returncode == -signal.SIGINT and not (tmp_path / "out").exists()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_two_commands_share_a_new_cache(video, tmp_path):
     with (

@@ -39,6 +39,7 @@ def test_the_gradient_passes_straight_through_a_defence_that_has_none(defence):
     np.testing.assert_allclose(scores, sva.mog_scores(MODEL, seen, LABELS), rtol=1e-3)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_the_adaptive_attack_beats_the_unaware_one():
     defended = sva.defend(MODEL, lambda clip: clip[::-1])

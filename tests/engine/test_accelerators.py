@@ -32,6 +32,7 @@ def test_refilled_lanes_lower(demo_model):
     assert_lowers(demo_model, "auto", (12, *demo_model.spec.shape))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_lowers(demo_model, method):

@@ -80,6 +80,7 @@ def test_an_honest_model_is_audited_but_neither_flagged_nor_sent_on():
     np.testing.assert_array_equal(checked.adversarial, unchecked.adversarial)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_escalation_is_the_same_inside_a_users_jit():
     model = disguises.DISGUISES["stop_gradient with a leak"](MODEL).model
@@ -90,6 +91,7 @@ def test_escalation_is_the_same_inside_a_users_jit():
     chex.assert_trees_all_close(jax.jit(attack)(model, CLIPS), attack(model, CLIPS), atol=1e-3)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_hidden_gradient_does_not_inflate_the_fewest_frames():
     model = disguises.DISGUISES["stop_gradient with a leak"](MODEL).model

@@ -81,6 +81,7 @@ def test_rounding_noise_is_accepted_and_eps_zero_keeps_its_bits():
     assert not result.status.any()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_float64_clips_stay_float64_where_jax_allows_it():
     with jax.enable_x64():
@@ -174,6 +175,7 @@ def test_the_program_does_not_grow_with_frames_or_steps(score):
     assert products(2, 2) == products(5, 40) > 0
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_autos_program_does_not_grow_with_frames_or_effort():
     small, large = _program(sva.Auto(10), 2), _program(sva.Auto(400), 5)

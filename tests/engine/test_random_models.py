@@ -47,6 +47,7 @@ def test_with_nothing_changed_nothing_is_fooled():
     assert (result.status[is_mostly_wrong] == sva.Status.UNDECIDED).all()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_no_lucky_draw_ends_the_search_for_the_fewest_frames():
     bare, clips = toys.linear(), toys.clips(batch=32).clip(0.3, 0.7)

@@ -89,6 +89,7 @@ def test_float_pixels_are_not_rounded(videos, tmp_path):
     assert [record["largest_change"] for record in found] == pytest.approx([0.5 / 255] * 14, 1e-3)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_auto_stops_early_unless_another_model_judges_it(videos, tmp_path):
     options = {"methods": sva.Auto(effort=6), "frames": 3, "eps": "40/255", "whole_video": False}
@@ -280,6 +281,7 @@ def test_a_config_can_count_frames_at_the_videos_own_rate():
     assert entry.load({"toy": at_25}).spec == MODEL.spec
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_the_quick_config_from_the_command_line(run, tmp_path):
     config = Path(__file__).parents[2] / "configs" / "quick.toml"

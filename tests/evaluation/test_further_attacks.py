@@ -50,6 +50,7 @@ def test_top_5_is_attacked_only_where_top_1_fell_and_it_did_not(tmp_path):
     assert sum(tally.counts["attacked_top5"] for tally in run.tallies.values()) == left
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_the_fewest_frames_are_saved_and_fool_the_model(videos, tmp_path):
     options = {"methods": ["auto", "mog+fgsm"], "frames": ["Fewest", 1]}

@@ -42,6 +42,7 @@ def errors_of(host):
         return [line for line in host.stderr.read().splitlines() if not line.startswith(stages)]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("mishaps", "cause"),
     [
@@ -64,6 +65,7 @@ def test_hosts_with_other_videos_do_not_begin(videos, tmp_path):
     assert all("host 1 has other videos by the same names" in errors_of(h)[0] for h in hosts)
 
 
+@pytest.mark.exhaustive
 def test_a_terminated_host_stops_alone_and_a_late_one_is_waited_for(videos, tmp_path):
     folders = tmp_path / "0", tmp_path / "1"
     hosts = start_hosts(tmp_path, [videos] * 2, ("is terminated", ""), slurm=True)

@@ -72,6 +72,7 @@ def test_killed_on_eight_devices_and_resumed_on_three(one_device, tmp_path):
     assert_agree(toys.records(tmp_path), expected)
 
 
+@pytest.mark.exhaustive
 def test_two_hosts_without_a_shared_disk_finish_a_killed_run(one_device, tmp_path):
     (videos, expected), folders = one_device, [tmp_path / "0", tmp_path / "1"]
     assert exit_codes(start(2, "evaluate", videos, folders[0], 12)) == [-signal.SIGKILL]
@@ -83,6 +84,7 @@ def test_two_hosts_without_a_shared_disk_finish_a_killed_run(one_device, tmp_pat
     assert not sva.write_report(*folders)[0].left_out
 
 
+@pytest.mark.exhaustive
 def test_training_on_four_devices_and_then_on_one_is_training_on_one(tmp_path):
     assert exit_codes(start(4, "finetune", tmp_path / "spread", 1)) == [0]
     spread, alone = (

@@ -25,6 +25,7 @@ def margin_of(result):
     return jnp.where(own, -np.inf, result.logits).max(-1) - result.logits[own]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_apgd_never_loses_by_more_steps_and_beats_pgd():
     def attack(attack):

@@ -139,6 +139,7 @@ def test_mistakes_name_their_remedy(torch):
             call()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("name", "shape"),
     [("swin3d_t", (4, 32)), ("s3d", (16, 32)), ("mvit_v2_s", (16, 224))],
@@ -189,6 +190,7 @@ for _ in range(4):
 """
 
 
+@pytest.mark.exhaustive
 def test_ten_thousand_passes_on_two_devices_neither_hang_nor_leak(torch):
     done = subprocess.run([sys.executable, "-c", _LONG_RUN], capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr

@@ -33,6 +33,7 @@ def test_a_batch_judged_in_chunks_gives_each_clips_own_logits(demo_model):
     assert relative_error(demo_model(clips), alone) < 1e-5
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_attacks_agree_with_and_without_the_passes(demo_model):
     clips = toys.motion_clips(sva.ClipSpec(num_frames=16, resize=15, crop=15), 1)[0]
@@ -90,6 +91,7 @@ def assert_same_function(torch, network, model, shape):
     assert relative_error(gradient, inputs.grad) < 1e-6
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_r3d_18_is_torchvisions(torch, tmp_path, monkeypatch):
     from torchvision.models.video import R3D_18_Weights, r3d_18
@@ -109,6 +111,7 @@ def test_r3d_18_is_torchvisions(torch, tmp_path, monkeypatch):
     assert sva.load_model("r3d_18", tmp_path / "zip.pth").spec.resize == tuple(preset.resize_size)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_i3d_is_the_benchmarks_from_a_wrapped_checkpoint_with_other_classes(torch, tmp_path):
     from benchmarks.pytorch.networks import InceptionI3D

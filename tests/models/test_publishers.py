@@ -11,9 +11,13 @@ from sva_jax.rewrite import editable, fast
 from tests import publisher_answers as answers
 from tests.toys import relative_error
 
+# Between them these have every kind of layer.
+IN_CI = ["i3d_r50", "r2plus1d_18"]
+CASES = [pytest.param(n, marks=() if n in IN_CI else pytest.mark.exhaustive) for n in answers.CASES]
+
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", answers.CASES)
+@pytest.mark.parametrize("name", CASES)
 def test_the_port_gives_the_publishers_logits_and_gradient(name, tmp_path):
     expected = answers.recorded(name)
     safetensors.numpy.save_file(answers.seeded_tensors(expected.shapes), tmp_path / "theirs")
@@ -40,6 +44,7 @@ def test_the_recorded_answers_are_the_publishers(publishers, name):
     assert relative_error(fresh.gradient, recorded.gradient) < 1e-6
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(n for n in ZOO if not ZOO[n].module().sizes))
 def test_every_build_takes_the_authors_clips_and_has_a_cone(name):

@@ -167,6 +167,7 @@ def test_a_sketchs_copy_with_few_prompted_classes_has_the_same_logits(folders, m
     assert relative_error(logits, tiny.recorded("xclip")[1]) < 1e-5
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_sketch_is_near_the_model_and_serves_only_auto(folders, monkeypatch):
     monkeypatch.setattr("sva_jax.rewrite.reuse._pays", lambda *work: True)
@@ -198,6 +199,7 @@ def test_a_sketch_is_near_the_model_and_serves_only_auto(folders, monkeypatch):
         assert set(sketches) == expected
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["xclip", "videomae"])
 def test_finetuning_trains_a_transformers_head_for_new_classes(folders, tmp_path, name):

@@ -74,6 +74,7 @@ def test_every_pass_keeps_a_random_models_logits_and_gradient(seed, cone_at_any_
     assert_passes_keep_the_answers(model, count=1 + seed % 2)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("block", blocks.LOCAL + blocks.GLOBAL)
 def test_the_cone_keeps_each_blocks_logits_and_gradient(block, cone_at_any_price):
@@ -227,6 +228,7 @@ def test_a_derivative_rule_may_close_over_the_weights(cone_at_any_price):
         assert gradient.item() == 3
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_search_on_an_equinox_model_behind_a_resize_and_a_defence():
     import equinox as eqx

@@ -84,6 +84,7 @@ def test_the_gradient_passes_through_each_kind_of_step(number):
     check(twins.seen_through, disguises.before(HOLDERS[number % 5](STEPS[number]))(MODEL))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @settings(max_examples=12)
 @given(

@@ -143,6 +143,7 @@ def rank(model, clip, record):
     return (logits >= logits[record["label"]]).sum()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("whole_video", [True, False])
 def test_evaluation_judges_the_saved_result_after_compression_and_transfer(
@@ -207,6 +208,7 @@ def test_a_config_names_a_defence_and_a_resumed_run_must_keep_it(videos, tmp_pat
     assert sorted(listed) == ["BitDepth", "GaussianNoise", "H264", "TemporalSmoothing"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_every_awkward_video_reads_back_as_it_was_attacked(real_clips, tmp_path):
     model = dataclasses.replace(MODEL, spec=dataclasses.replace(SPEC, frame_rate=15))
