@@ -25,6 +25,7 @@ _AIM = 1 / 8  # of the way to the goal: so short a way that an honest model is n
 _MOST_MOVED, _FEWEST_MOVED = 1 / 4, 64  # a share of the pixels, and a number
 _FAIR_SHARE = 0.25
 _MOST_SURPRISE = 3  # times the scatter that the gradient predicts
+_MOST_UNEVEN = 3
 _CLEAR_OF_NOISE = 4
 
 
@@ -74,8 +75,8 @@ def audit(problem: Problem, frames: Bool[Array, " T"], key: PRNGKeyArray) -> Aud
     gains = clean.gradient * step
 
     share = _AIM * jnp.abs(goal.margin(clean.logits)) / jnp.maximum(gains.sum(), 1e-30)
-    fewest = _FEWEST_MOVED / jnp.maximum((step != 0).sum(dtype=share.dtype), 1)
-    share = jnp.minimum(jnp.maximum(share, fewest), _MOST_MOVED)
+    moved_count = jnp.maximum((step != 0).sum(dtype=share.dtype), 1)
+    share = jnp.minimum(jnp.maximum(share, _FEWEST_MOVED / moved_count), _MOST_MOVED)
 
     def probe(probe_key: PRNGKeyArray) -> tuple[Array, Array]:
         moves = jax.random.bernoulli(probe_key, share, step.shape)
@@ -88,7 +89,9 @@ def audit(problem: Problem, frames: Bool[Array, " T"], key: PRNGKeyArray) -> Aud
     gets_its_share = (real.mean() >= _FAIR_SHARE * predicted.mean()) | ~gains.any()
     # A model that answers to far more than its gradient knows of has hidden the rest.
     surprise = jnp.std(real - predicted, ddof=1)
-    is_foreseen = surprise <= _MOST_SURPRISE * jnp.sqrt(share * jnp.sum(gains**2)) + rounding
+    if_even = jnp.abs(gains).sum() / jnp.sqrt(moved_count)  # so a few steep pixels excuse nothing
+    scatter = jnp.sqrt(share) * jnp.minimum(jnp.sqrt(jnp.sum(gains**2)), _MOST_UNEVEN * if_even)
+    is_foreseen = surprise <= _MOST_SURPRISE * scatter + rounding
     beats_noise = jnp.minimum(real.mean(), predicted.mean()) > _CLEAR_OF_NOISE * surprise
     is_passed = gets_its_share & (is_foreseen | (beats_noise & (problem.shared.usage.flat == 0)))
     return Audit(is_passed, jnp.int32(_PROBES), jnp.int32(1))

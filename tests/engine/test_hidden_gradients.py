@@ -49,6 +49,16 @@ def test_the_papers_method_flags_what_no_program_shows(change):
 
 
 @pytest.mark.slow
+def test_one_steep_pixel_does_not_pass_for_a_gradient():
+    clips = CLIPS.copy()
+    clips[:, 0, 0, 0, 0] = 230  # int8's scale, and so its whole gradient, comes from this one
+    model = toys.opaque(toys.wrapped(MODEL, before=disguises.int8))
+    result = toys.attack(model, clips, "mog+pgd", num_frames=1, eps=4 / 255)
+    assert (~result.success).sum() >= 4
+    assert (result.status[~result.success] == sva.Status.HIDDEN_GRADIENT).all()
+
+
+@pytest.mark.slow
 def test_a_rule_that_is_half_right_is_overruled():
     half_right = jax.custom_vjp(lambda x: x)
     half_right.defvjp(lambda x: (x, None), lambda _, slope: (slope + slope[..., ::-1],))
