@@ -1,6 +1,7 @@
 import gc
 import importlib.util
 import os
+import threading
 from pathlib import Path
 
 import jax
@@ -76,6 +77,23 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo_model():
     return sva.load_model("demo")
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Runs a loopback server until the test ends."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    servers = []
+
+    def serve(server):
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        servers.append(server)
+        return server
+
+    yield serve
+    for server in servers:
+        server.shutdown()
+        server.server_close()
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import hashlib
 import http.server
 import json
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -52,7 +51,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
+def hub(serve, tmp_path, monkeypatch):
     from huggingface_hub import constants
 
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub)
@@ -67,11 +66,7 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setenv("HF_TOKEN", "hf_of_the_test")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    return serve(server)
 
 
 def test_a_hub_model_loads_with_the_token_and_then_offline(hub, monkeypatch):

@@ -6,7 +6,6 @@ import hashlib
 import http.server
 import json
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import chex
@@ -156,7 +155,7 @@ class Publisher(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def publisher(tmp_path, monkeypatch):
+def publisher(serve, tmp_path, monkeypatch):
     index = write_bundle(tmp_path / "model.ckpt.index", WEIGHTS.tensors)
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Publisher)
     server.folder, server.requests, server.fault = tmp_path, [], None
@@ -170,11 +169,7 @@ def publisher(tmp_path, monkeypatch):
     monkeypatch.setitem(
         ZOO, "demo", dataclasses.replace(ZOO["demo"], variants={"best": Variant(files, None)})
     )
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    return serve(server)
 
 
 def test_the_download_happens_once_even_for_two_at_a_time(publisher, cache):
