@@ -10,9 +10,6 @@ from hypothesis import HealthCheck, settings
 
 import sva_jax as sva
 
-if jax.__version_info__ < (0, 11):  # its older emitters compile a third faster
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-
 settings.register_profile(
     "seeded",
     derandomize=True,
