@@ -12,6 +12,7 @@ from jaxtyping import Float, PRNGKeyArray
 from sva_jax.core.losses import Loss, log_odds
 from sva_jax.core.result import Result, Selection
 from sva_jax.engine import routes, stages
+from sva_jax.engine.binding import Shortcut
 from sva_jax.engine.checks import Batch, check_count, check_inputs
 from sva_jax.engine.classifier import Classifier
 from sva_jax.engine.driver import Job
@@ -209,6 +210,30 @@ def sweep(
         return routes.attack(job, model, batch, needed)
     job = job._replace(stage=stages.search_and_attack, part=method)
     return jax.tree.map(lambda values: values[:, None], routes.attack(job, model, batch, needed))
+
+
+def attack_soon(
+    model: Classifier,
+    clips: ArrayLike,
+    labels: ArrayLike,
+    key: PRNGKeyArray,
+    counts: Array,
+    *,
+    width: int,
+    eps: ArrayLike,
+    method: Auto,
+    targets: ArrayLike | None,
+    top_k: int,
+    chunk_size: int | None,
+) -> Result:
+    """`search_and_attack` with the least compiling, for a clip or two.
+
+    One program serves all `counts` of frames up to `width`. It has no temporal cone, which would
+    take longer to compile than it could save.
+    """
+    batch = check_inputs(model, clips, labels, targets, key, eps, None, top_k)
+    job = _job(stages.search_and_attack, method, width, batch, log_odds, top_k, chunk_size)
+    return routes.attack(job._replace(cone=Shortcut.NONE), model, batch._replace(counts=counts))
 
 
 def _job(

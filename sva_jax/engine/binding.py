@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
@@ -27,6 +28,14 @@ _FLAT = 0.05  # how little neighbouring pixels' gradients differ, as a share of 
 _SPARSE = 0.05  # the share of a frame's pixels that have a gradient
 
 
+class Shortcut(Enum):
+    """How passes on a few frames may save work."""
+
+    NONE = auto()
+    EXACT = auto()
+    SKETCH = auto()
+
+
 class Bound(NamedTuple):
     """All that the engine has of a model."""
 
@@ -44,7 +53,7 @@ def bind(
     clip: Array,
     key: PRNGKeyArray,
     work: Callable[[Bound], object],
-    is_sketched: bool,
+    cone: Shortcut,
 ) -> Bound:
     """Prepares what `work` will need, for clips and keys like these. Call it outside loops."""
 
@@ -66,7 +75,7 @@ def bind(
     is_exact = jax.config.jax_default_matmul_precision in (None, "float32", "highest")  # type: ignore[attr-defined]
     is_the_judge = is_exact and view == AS_WRITTEN and not (model.random or model.traits.twin)
     return Bound(
-        _climbed(model, view, to_unit_range(clip), key, needs, logits_like, is_sketched),
+        _climbed(model, view, to_unit_range(clip), key, needs, logits_like, cone),
         partial(_shared_pass, needs.clean, logits_like),
         judge,
         logits_like,
@@ -82,7 +91,7 @@ def _climbed(
     key: Array,
     needs: Needs,
     logits_like: jax.ShapeDtypeStruct,
-    is_sketched: bool,
+    cone: Shortcut,
 ) -> Climbed:
     forward = view.of(model, like, key) or model.forward  # an audit's stand-in may need no twin
     if model.random:
@@ -93,9 +102,9 @@ def _climbed(
 
     def editor(count: int) -> Editor | None:
         # A random model's clean activations change with every key.
-        if count >= len(like) or model.random:
+        if count >= len(like) or model.random or cone == Shortcut.NONE:
             return None
-        if is_sketched and (sketch := model.traits.sketch):
+        if cone == Shortcut.SKETCH and (sketch := model.traits.sketch):
             return rewrite.editable(
                 replace(model, apply_fn=sketch).forward, like, count, sketch=True
             )

@@ -29,6 +29,7 @@ class Batch(NamedTuple):
     eps: Array
     masks: Array | None = None  # of frames
     pixel_masks: Array | None = None  # (B, T, H or 1, W or 1, 1)
+    counts: Array | None = None  # of frames that may change, where that is not static
 
 
 def check_inputs(

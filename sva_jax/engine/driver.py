@@ -18,7 +18,7 @@ from sva_jax.core.problem import Problem
 from sva_jax.core.result import Route
 from sva_jax.engine import stepping
 from sva_jax.engine.audit import Doubt
-from sva_jax.engine.binding import Bound, bind, unread_pass
+from sva_jax.engine.binding import Bound, Shortcut, bind, unread_pass
 from sva_jax.engine.case import Case
 from sva_jax.engine.checks import Batch, is_valid
 from sva_jax.engine.chunks import choose_chunks, map_in_chunks, trials_at_once
@@ -42,7 +42,7 @@ class Job(NamedTuple):
     spread: Spread | None
     view: View = AS_WRITTEN
     doubt: Doubt | None = None
-    is_sketched: bool = False  # whether steps may be approximate
+    cone: Shortcut = Shortcut.EXACT
 
     def goal(self, one_clip: Batch, is_plain: bool = False) -> Goal:
         is_unread = is_plain or self.view != AS_WRITTEN  # otherwise, a softmax would have shown
@@ -99,7 +99,7 @@ def _on_one_device(job: Job, model: Classifier, inputs: tuple[Batch, Array | Non
     first = jax.tree.map(itemgetter(0), batch)
     # With all trials at once, because a rehearsal cannot tell what a loop over chunks ignores.
     rehearsed = partial(to_the_end, inputs=first, trials=len(first.clips))
-    bound = bind(model, job.view, first.clips, first.keys, rehearsed, job.is_sketched)
+    bound = bind(model, job.view, first.clips, first.keys, rehearsed, job.cone)
     share = getattr(bound.climbed.editor(1), "share", 1)
     trials = chunks.trials if job.chunk_size else trials_at_once(chunks, share)
     if wanted is None:

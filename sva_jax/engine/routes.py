@@ -12,6 +12,7 @@ from jax import Array, lax
 from sva_jax.core.result import Result, Route, Status
 from sva_jax.engine import driver, stages
 from sva_jax.engine.audit import Doubt
+from sva_jax.engine.binding import Shortcut
 from sva_jax.engine.checks import Batch
 from sva_jax.engine.classifier import Classifier
 from sva_jax.engine.driver import Job
@@ -45,7 +46,7 @@ def attack(job: Job, model: Classifier, batch: Batch, needed: Array | None = Non
     of_far_misses = bool(by_queries) and job.view.may_hide(model, batch.clips)
     doubt = Doubt(of_far_misses, of_many_frames=isinstance(job.part, Fewest))
     if by_queries and job.view == AS_WRITTEN and not job.view.has_gradient(model, batch.clips):
-        job = job._replace(part=by_queries, view=BLACK_BOX)
+        job = _asking(job, by_queries)
         result = _flagged(run(job), batch)
     else:
         result = run(job._replace(doubt=doubt))
@@ -53,10 +54,15 @@ def attack(job: Job, model: Classifier, batch: Batch, needed: Array | None = Non
         result = _if_any(is_doubted, partial(_audited, job, model, batch), result)
     if by_queries:
         for view in _LADDER[_LADDER.index(job.view) + 1 :]:
-            again = job._replace(view=view, part=by_queries if view == BLACK_BOX else job.part)
+            again = _asking(job, by_queries) if view == BLACK_BOX else job._replace(view=view)
             wanted = _is_blind(result) & doubt.fell_short(result)
             result = _if_any(wanted, partial(_tried_again, again, model, batch), result)
     return result
+
+
+def _asking(job: Job, by_queries: Strategy) -> Job:
+    """So many passes always repay a cone."""
+    return job._replace(part=by_queries, view=BLACK_BOX, cone=Shortcut.EXACT)
 
 
 def _sketch_first(job: Job, model: Classifier, batch: Batch, needed: Array | None) -> Result:
@@ -64,6 +70,7 @@ def _sketch_first(job: Job, model: Classifier, batch: Batch, needed: Array | Non
     is_fewest = isinstance(job.part, Fewest)
     if not (
         model.traits.sketch
+        and job.cone == Shortcut.EXACT
         and getattr(job.part, "accepts_sketch", False)
         and job.view == AS_WRITTEN
         and not (model.random or model.traits.plain)
@@ -71,7 +78,7 @@ def _sketch_first(job: Job, model: Classifier, batch: Batch, needed: Array | Non
         and (is_fewest or 0 < job.num_frames <= _MOST_SKETCHED * batch.clips.shape[1])
     ):
         return driver.run(job, model, batch, needed)
-    result = driver.run(job._replace(is_sketched=True), model, batch, needed)
+    result = driver.run(job._replace(cone=Shortcut.SKETCH), model, batch, needed)
     wanted = Doubt(of_many_frames=is_fewest).fell_short(result) & (batch.eps > 0)
     return _if_any(wanted, partial(_tried_again, job, model, batch), result)
 

@@ -119,7 +119,11 @@ class _Loop:
         return Machine(start, turn_of, turns, finish)
 
     def begin(self, shared: Pass | None) -> _Lane:
-        state = self.method.init(self._problem(shared), self.count, jax.random.fold_in(self.key, 0))
+        problem, key = self._problem(shared), jax.random.fold_in(self.key, 0)
+        if (count := self.case.inputs.counts) is None:
+            state = self.method.init(problem, self.count, key)
+        else:
+            state = self.method.start(problem, count, self.count, key)  # type: ignore[attr-defined]
         return _Lane(state, Usage().total(), jnp.array(True), shared)
 
     def width(self, lane: _Lane) -> int:

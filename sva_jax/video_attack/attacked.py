@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +44,7 @@ class AttackedClip:
             return np.subtract(attacked, clean, dtype=np.int16)
         return np.subtract(attacked, to_unit_range(clean), dtype=np.float64) * LEVELS
 
-    @property
+    @cached_property
     def ssim(self) -> float:
         """The mean over the frames that the attack could choose among. An unchanged one has 1."""
         before, after, length = self._frames_compared()

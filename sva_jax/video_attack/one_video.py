@@ -4,6 +4,8 @@ import dataclasses
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from math import ceil
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,13 @@ import numpy as np
 from sva_jax import __version__
 from sva_jax.core.classes import check_finite, top_classes
 from sva_jax.core.pixels import whole_levels
-from sva_jax.core.result import Route, Status
+from sva_jax.core.result import Result, Route, Status
 from sva_jax.core.verdict import decide
-from sva_jax.engine.api import search_and_attack
+from sva_jax.engine.api import attack_soon, search_and_attack
 from sva_jax.engine.checks import check_count, check_eps
 from sva_jax.engine.classifier import Classifier
 from sva_jax.files import staged
+from sva_jax.methods.auto import Auto
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.names import method_name
 from sva_jax.runs.outcomes import rank_of
@@ -30,6 +33,7 @@ from sva_jax.video_attack.destinations import RESULT_FILES
 from sva_jax.video_attack.source import Source
 
 RESULT_VERSION = 2
+_WIDTH_STEP = 8  # so N from 1 to 8 share one program
 
 
 @dataclass(frozen=True)
@@ -147,32 +151,19 @@ def start_attack(
 ) -> Callable[[], VideoAttack]:
     """Returns once the attack is compiled and running. Call the result to wait for it."""
     source = Source(model, sampled) if settings.whole_video else None
-    top_k, target = settings.top_k, settings.target
-    logits = source.clean_logits if source else classify(model, sampled.clip)
-    check_finite(logits, video)
-    prediction = int(logits.argmax())
-    label = prediction if settings.label is None else settings.label
-    reason = None
-    if target is not None and decide(logits, logits, label, target, top_k=top_k).success:
-        reason = "the prediction is already the target"
-        reason = reason if top_k == 1 else f"the target is already in the top {top_k}"
-    elif decide(logits, logits, label, top_k=top_k).success:
-        reason = "the clip is already misclassified"
-        reason = reason if top_k == 1 else f"the label is already out of the top {top_k}"
     victim, frames = (source.model, source.frames) if source else (model, sampled.clip)
-    running = call_cached(
-        search_and_attack,
-        victim,
-        frames[None],
-        np.array([label]),
-        jax.random.key(np.uint32(settings.seed)),
-        num_frames=0 if reason else min(settings.num_frames, len(frames)),
-        eps=np.float32(settings.eps),
-        method=settings.method,
-        targets=None if target is None else np.array([target]),
-        top_k=top_k,
-        chunk_size=settings.chunk_size,
-    )
+    top_k, target = settings.top_k, settings.target
+    attack = partial(_attack, victim, frames, settings)
+    if source:
+        logits = source.clean_logits
+    elif _is_brief(settings) and not model.random:  # so there is only one program to compile
+        logits = np.asarray(attack(0, settings.num_frames, eps=0).clean_logits[0])
+    else:
+        logits = classify(model, sampled.clip)
+    check_finite(logits, video)
+    label = int(logits.argmax()) if settings.label is None else settings.label
+    reason = _why_not_attack(logits, label, target, top_k)
+    running = attack(label, 0 if reason else min(settings.num_frames, len(frames)), settings.eps)
 
     def wait() -> VideoAttack:
         result = jax.tree.map(itemgetter(0), jax.device_get(running))
@@ -187,6 +178,42 @@ def start_attack(
         return VideoAttack(video, attacked, model, settings, label, reason)
 
     return wait
+
+
+def _is_brief(settings: Settings) -> bool:
+    """Whether compiling would be most of the wait, however the attack goes."""
+    method = settings.method
+    is_short = isinstance(method, Auto) and method.effort <= Auto.effort
+    return is_short and settings.num_frames > 0 and not settings.whole_video
+
+
+def _attack(
+    model: Classifier, clip: Any, settings: Settings, label: int, count: int, eps: float
+) -> Result:
+    inputs = model, clip[None], np.array([label]), jax.random.key(np.uint32(settings.seed))
+    options = {
+        "eps": np.float32(eps),
+        "method": settings.method,
+        "targets": None if settings.target is None else np.array([settings.target]),
+        "top_k": settings.top_k,
+        "chunk_size": settings.chunk_size,
+    }
+    if not _is_brief(settings):
+        return call_cached(search_and_attack, *inputs, num_frames=count, **options)
+    width = min(ceil(settings.num_frames / _WIDTH_STEP) * _WIDTH_STEP, len(clip))
+    return call_cached(attack_soon, *inputs, np.array([count]), width=width, **options)
+
+
+def _why_not_attack(logits: np.ndarray, label: int, target: int | None, top_k: int) -> str | None:
+    if target is not None and decide(logits, logits, label, target, top_k=top_k).success:
+        if top_k == 1:
+            return "the prediction is already the target"
+        return f"the target is already in the top {top_k}"
+    if decide(logits, logits, label, top_k=top_k).success:
+        if top_k == 1:
+            return "the clip is already misclassified"
+        return f"the label is already out of the top {top_k}"
+    return None
 
 
 def _prediction(prefix: str, logits: Any, names: tuple[str, ...]) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class ConvNorm(nn.Module):
             feature_group_count=self.features if self.depthwise else 1,
             use_bias=False,
             dtype=self.dtype,
+            kernel_init=nn.initializers.zeros,  # a random start would only be slow to trace
         )
         nn.share_scope(self, conv)  # the kernel is stored beside "norm", not a level below
         norm = nn.BatchNorm(momentum=0.9, epsilon=self.epsilon, dtype=self.dtype, name="norm")
