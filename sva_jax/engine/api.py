@@ -196,6 +196,7 @@ def sweep(
     pixel_mask: ArrayLike | None = None,
     loss: Loss = log_odds,
     chunk_size: int | None = None,
+    most_lanes: int | None = None,
     needed: Array | None = None,
 ) -> Result:
     """`search_and_attack` for each (method, N) of one `families.family`, with one search for all.
@@ -208,7 +209,7 @@ def sweep(
     job = _job(stages.sweep, tuple(settings), most, batch, loss, top_k, chunk_size)
     if isinstance(method := settings[0][0], Method):
         return routes.attack(job, model, batch, needed)
-    job = job._replace(stage=stages.search_and_attack, part=method)
+    job = job._replace(stage=stages.search_and_attack, part=method, most_lanes=most_lanes)
     return jax.tree.map(lambda values: values[:, None], routes.attack(job, model, batch, needed))
 
 

@@ -10,9 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-# A gradient of R3D-18 keeps about 40 activations for each value of the clip; this allows for
-# their cotangents and the convolution library's workspace too.
-_BYTES_PER_CLIP_VALUE = 128 * 4
+_SHARE_OF_MEMORY = 0.75  # of JAX's, which is itself three quarters of a GPU's
 _CPU_TRIALS = 4  # enough to share the reading of the weights; more only leaves the cache
 _PASSES_IN_SMALL_TRIALS = 0.6
 _CPU_CLIP_VALUES = 2**18
@@ -23,14 +21,16 @@ class Chunks(NamedTuple):
     trials: int  # for each of those clips
 
 
-def choose_chunks(shape: tuple[int, ...], chunk_size: int | None) -> Chunks:
+def choose_chunks(
+    shape: tuple[int, ...], chunk_size: int | None, bytes_a_pass: Callable[[], int]
+) -> Chunks:
     """Shares `chunk_size` passes, by default as many as suit the device, among a batch's clips."""
     batch, clip_values = shape[0], prod(shape[1:])
     if chunk_size is None:
         memory = _accelerator_memory()
         if memory is None:
             return Chunks(max(1, _CPU_CLIP_VALUES // clip_values), _CPU_TRIALS)
-        chunk_size = max(1, memory // 2 // (_BYTES_PER_CLIP_VALUE * clip_values))
+        chunk_size = max(1, int(_SHARE_OF_MEMORY * memory) // bytes_a_pass())
     clips = min(batch, chunk_size)
     return Chunks(clips, chunk_size // clips)
 

@@ -19,6 +19,7 @@ from sva_jax.core.shapes import Clip, Logits
 from sva_jax.core.spec import ClipSpec
 from sva_jax.engine.chunks import choose_chunks, map_in_chunks
 from sva_jax.engine.draws import mean_of, vote
+from sva_jax.engine.memory import forward_bytes
 from sva_jax.engine.sharding import Spread, on_each_device, spread_of
 
 ApplyFn = Callable[..., Array]
@@ -155,7 +156,7 @@ def _judge(model: Classifier, clips: Array, key: Array | None, spread: Spread | 
         if len(clips) == 1 or not model.traits.keeps_clips_apart:
             return on_batch(clips)
         # Faster than one large batch, because the chunks reuse one piece of memory.
-        at_once = choose_chunks(clips.shape, None).clips
+        at_once = _judged_at_once(model, clips, key)
         return map_in_chunks(lambda clip: on_batch(clip[None])[0], clips, at_once)
 
     return on_each_device(logits, spread, (model, key), clips)
@@ -180,4 +181,10 @@ def _judge_by_draws(
             return mean_of(draw, key)
         return vote(draw, Goal(label, target, top_k=top_k), key).logits
 
-    return map_in_chunks(logits, (clips, labels, targets), choose_chunks(clips.shape, None).clips)
+    return map_in_chunks(logits, (clips, labels, targets), _judged_at_once(model, clips, key))
+
+
+def _judged_at_once(model: Classifier, clips: Array, key: Array | None) -> int:
+    like = jax.eval_shape(lambda clips: to_unit_range(clips[0]), clips)
+    held = partial(forward_bytes, model.forward, like, key, is_opaque=bool(model.traits.host))
+    return choose_chunks(clips.shape, None, held).clips

@@ -21,10 +21,11 @@ from sva_jax.engine.audit import Doubt
 from sva_jax.engine.binding import Bound, Shortcut, bind, unread_pass
 from sva_jax.engine.case import Case
 from sva_jax.engine.checks import Batch, is_valid
-from sva_jax.engine.chunks import choose_chunks, map_in_chunks, trials_at_once
+from sva_jax.engine.chunks import Chunks, choose_chunks, map_in_chunks, trials_at_once
 from sva_jax.engine.classifier import Classifier
-from sva_jax.engine.lanes import run_refilled
+from sva_jax.engine.lanes import SEARCHES_A_LANE, run_refilled
 from sva_jax.engine.machine import Machine
+from sva_jax.engine.memory import search_bytes
 from sva_jax.engine.sharding import Spread, on_each_device
 from sva_jax.engine.views import AS_WRITTEN, View
 from sva_jax.methods.stepper import Stepper
@@ -43,6 +44,11 @@ class Job(NamedTuple):
     view: View = AS_WRITTEN
     doubt: Doubt | None = None
     cone: Shortcut = Shortcut.EXACT
+    most_lanes: int | None = None
+
+    @property
+    def steps(self) -> bool:
+        return isinstance(self.part, Stepper) and self.num_frames > 0
 
     def goal(self, one_clip: Batch, is_plain: bool = False) -> Goal:
         is_unread = is_plain or self.view != AS_WRITTEN  # otherwise, a softmax would have shown
@@ -61,7 +67,6 @@ def _on_all_devices(job: Job, model: Classifier, batch: Batch, wanted: Array | N
 
 def _on_one_device(job: Job, model: Classifier, inputs: tuple[Batch, Array | None]) -> Any:
     batch, wanted = inputs
-    chunks = choose_chunks(batch.clips.shape, job.chunk_size)
     is_8_bit = batch.clips.dtype == np.uint8
     route = Route.TWIN if job.view == AS_WRITTEN and model.traits.is_bridged else job.view.route
 
@@ -89,19 +94,18 @@ def _on_one_device(job: Job, model: Classifier, inputs: tuple[Batch, Array | Non
         return answer.run() if isinstance(answer, Machine) else answer
 
     def on_clips(batch: Batch, count: Array | None = None) -> Any:
-        is_machine = isinstance(job.part, Stepper) and job.num_frames > 0
-        if is_machine and 1 < chunks.clips < len(batch.clips):
+        if job.steps and 1 < chunks.clips < len(batch.clips):
             with suppress(NotImplementedError):  # from what vmap refuses
-                start = partial(one_clip, bound, trials=trials)
+                start = partial(one_clip, bound, trials=chunks.trials)
                 return run_refilled(start, batch, chunks.clips, count)
-        return map_in_chunks(partial(to_the_end, bound, trials=trials), batch, chunks.clips, count)
+        on_clip = partial(to_the_end, bound, trials=chunks.trials)
+        return map_in_chunks(on_clip, batch, chunks.clips, count)
 
     first = jax.tree.map(itemgetter(0), batch)
     # With all trials at once, because a rehearsal cannot tell what a loop over chunks ignores.
     rehearsed = partial(to_the_end, inputs=first, trials=len(first.clips))
     bound = bind(model, job.view, first.clips, first.keys, rehearsed, job.cone)
-    share = getattr(bound.climbed.editor(1), "share", 1)
-    trials = chunks.trials if job.chunk_size else trials_at_once(chunks, share)
+    chunks = _chunks(job, model, bound, batch.clips)
     if wanted is None:
         return on_clips(batch)
 
@@ -109,3 +113,18 @@ def _on_one_device(job: Job, model: Classifier, inputs: tuple[Batch, Array | Non
     batch, wanted_first = batch._replace(eps=jnp.where(wanted, batch.eps, 0)), jnp.argsort(~wanted)
     answers = on_clips(jax.tree.map(itemgetter(wanted_first), batch), wanted.sum())
     return jax.tree.map(itemgetter(jnp.argsort(wanted_first)), answers)
+
+
+def _chunks(job: Job, model: Classifier, bound: Bound, clips: Array) -> Chunks:
+    cones = [bound.climbed.editor(count) for count in range(1, clips.shape[1] + 1)]
+
+    def bytes_a_pass() -> int:
+        between_passes = search_bytes(to_unit_range(clips[0]), job.num_frames)
+        between_passes += sum(getattr(cone, "kept_bytes", 0) for cone in cones)
+        searches = SEARCHES_A_LANE if job.steps else 1
+        return job.view.gradient_bytes(model, clips) + searches * between_passes
+
+    chunks = choose_chunks(clips.shape, job.chunk_size, bytes_a_pass)
+    share = getattr(cones[0], "share", 1)
+    trials = chunks.trials if job.chunk_size else trials_at_once(chunks, share)
+    return Chunks(min(chunks.clips, job.most_lanes or chunks.clips), trials)

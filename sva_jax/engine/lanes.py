@@ -18,6 +18,8 @@ from sva_jax.engine.machine import Machine
 from sva_jax.rewrite.hoisting import hoist
 from sva_jax.rewrite.program import Program, record, variables
 
+SEARCHES_A_LANE = 5  # in memory: those in the pool, the one being admitted, and a round's copy
+
 Kept = list[Array]  # what a clip's machine closes over, such as the clean clip's activations
 
 

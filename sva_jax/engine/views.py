@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PRNGKeyArray
 
@@ -13,6 +14,7 @@ from sva_jax.core.pixels import to_unit_range
 from sva_jax.core.result import Route
 from sva_jax.core.shapes import Clip, Forward
 from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.memory import gradient_bytes
 from sva_jax.rewrite import twins
 from sva_jax.rewrite.program import trace
 
@@ -35,8 +37,12 @@ class View(NamedTuple):
         """Whether its program leaves room for a gradient that looks sound and is not."""
         return "may hide" in self._facts(model, clips)
 
+    def gradient_bytes(self, model: Classifier, clips: Any) -> int:
+        """About how many bytes a pass holds for one of these clips."""
+        return _held.eval_shape(self, model, _one_of(clips)).shape[1]
+
     def _facts(self, model: Classifier, clips: Array) -> dict[str, None]:
-        return _facts.eval_shape(self, model, jax.ShapeDtypeStruct(clips.shape[1:], clips.dtype))
+        return _facts.eval_shape(self, model, _one_of(clips))
 
 
 SEEN_THROUGH = View(Route.TWIN, twins.seen_through)
@@ -44,6 +50,10 @@ AS_WRITTEN = View(Route.GRADIENT)
 BYPASSED = View(Route.TWIN, twins.bypassed)
 UNAWARE = View(Route.UNAWARE, twins.unaware)
 BLACK_BOX = View(Route.QUERIES)
+
+
+def _one_of(clips: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(clips.shape[1:], clips.dtype)
 
 
 @partial(jax.jit, static_argnums=0)  # only for its cache: the answer is the result's structure
@@ -54,3 +64,10 @@ def _facts(view: View, model: Classifier, clip: Array) -> dict[str, None]:
     program = trace(forward, like, key)[0]
     facts = {"gradient": twins.has_gradient(program), "may hide": twins.may_hide(program)}
     return {name: None for name, holds in facts.items() if holds}
+
+
+@partial(jax.jit, static_argnums=0)  # likewise: the answer is in the result's shape
+def _held(view: View, model: Classifier, clip: Array) -> Array:
+    like, key = to_unit_range(clip), jax.random.key(0)
+    forward = view.of(model, like, key) or model.forward
+    return jnp.empty((0, gradient_bytes(forward, like, key, is_opaque=bool(model.traits.host))))

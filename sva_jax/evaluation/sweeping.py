@@ -139,7 +139,8 @@ class Sweeper:
             targets=np.array(targets) if plan.config.targeted else None,
             loss=getattr(losses, plan.config.loss),
             top_k=task.top_k,
-            chunk_size=self._sizes.lanes if task.steps else plan.config.chunk_size,
+            chunk_size=plan.config.chunk_size,
+            most_lanes=self._sizes.lanes,
             needed=is_needed if len(batch) > self._sizes.at_once else None,
         )
         self._on_stage(attacking)

@@ -111,6 +111,11 @@ def dtypes(atoms: Sequence[Any]) -> list[Any]:
     return [atom.aval.dtype for atom in atoms]
 
 
+def bytes_of(atom: Any) -> int:
+    array = atom.aval
+    return array.size * array.dtype.itemsize if isinstance(array, jax.core.ShapedArray) else 0
+
+
 def is_known(value: Any) -> bool:
     """Whether the value's contents are at hand while tracing."""
     is_array = np.isscalar(value) or hasattr(value, "dtype")

@@ -17,7 +17,7 @@ from sva_jax.rewrite.derivatives import CUSTOM_CALLS, is_relu
 from sva_jax.rewrite.forms import FastForms
 from sva_jax.rewrite.hoisting import dependent, hoist
 from sva_jax.rewrite.products import is_dense
-from sva_jax.rewrite.program import Equation, Program, Rule, bind, dtypes, nested, trace
+from sva_jax.rewrite.program import Equation, Program, Rule, bind, bytes_of, dtypes, nested, trace
 from sva_jax.rewrite.work import work
 
 _CALLS = 6  # how often an attack typically uses a kernel
@@ -35,6 +35,7 @@ class Cone:
 
     editor: Editor
     share: float  # of a whole pass's work
+    kept_bytes: int  # of the clean clip's activations
 
     def __call__(self, clip: Array) -> Callable[[Array, Array], Array]:
         return self.editor(clip)
@@ -85,7 +86,9 @@ def editable(
         logits = _as_function(rest, structure, can_jit)
         return lambda frames, pixels: logits(jnp.asarray(frames, jnp.int32), pixels)
 
-    return Cone(editor, in_cone / max(in_full, 1))
+    of_edit = edited._replace(inputs=edit_inputs, equations=dependent(edited, edit_inputs))
+    kept = [one for one in of_edit.unmade() if one not in edited.constants]
+    return Cone(editor, in_cone / max(in_full, 1), sum(map(bytes_of, kept)))
 
 
 def _pays(in_full: float, in_cone: float, is_tried_often: bool) -> bool:

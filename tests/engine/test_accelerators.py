@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -9,6 +10,7 @@ import sva_jax as sva
 from sva_jax.engine import chunks
 from sva_jax.methods.names import METHODS
 from sva_jax.rewrite import fast
+from tests import toys
 
 
 def export(function, platforms, *arguments):
@@ -59,9 +61,25 @@ def test_only_the_cpu_gets_the_fast_forms(platform):
 def test_the_chunk_size_follows_the_devices_memory(monkeypatch):
     def in_flight(gibibytes, batch):
         monkeypatch.setattr(chunks, "_accelerator_memory", lambda: gibibytes * 2**30)
-        return chunks.choose_chunks((batch, 32, 224, 224, 3), None)
+        return chunks.choose_chunks((batch, 32, 224, 224, 3), None, lambda: 3 * 2**30)
 
     assert in_flight(2, batch=4) == (1, 1)
-    assert in_flight(60, batch=1) == (1, 13)
+    assert in_flight(60, batch=1) == (1, 15)
     assert in_flight(60, batch=4) == (4, 3)
-    assert in_flight(60, batch=64) == (13, 1)
+    assert in_flight(60, batch=64) == (15, 1)
+
+
+@pytest.mark.parametrize("width", [8, 64])
+def test_the_default_chunk_size_fits_any_model_in_the_memory(monkeypatch, width):
+    def apply_fn(kernels, clips):
+        x = clips @ kernels[0]
+        for _ in range(4):
+            x = jnp.tanh(x @ kernels[1])
+        return x.mean(axis=(1, 2, 3))
+
+    memory = 2**26
+    monkeypatch.setattr(chunks, "_accelerator_memory", lambda: memory)
+    model = toys.vetted(sva.Classifier(apply_fn, (np.ones((3, width)), np.ones((width, width)))))
+    clips = jax.ShapeDtypeStruct((400, 8, 32, 32, 3), np.uint8)
+    compiled = jax.jit(sva.mog_scores).lower(model, clips, np.zeros(400, int)).compile()
+    assert 0.25 * memory < compiled.memory_analysis().temp_size_in_bytes < memory

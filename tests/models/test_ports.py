@@ -28,7 +28,7 @@ def test_the_demo_model_is_small_and_classifies_new_clips(demo_model):
 @pytest.mark.slow
 def test_a_batch_judged_in_chunks_gives_each_clips_own_logits(demo_model):
     clips = toys.motion_clips(demo_model.spec, 7)[0]
-    assert choose_chunks(clips.shape, None).clips < len(clips)
+    assert choose_chunks(clips.shape, None, lambda: 2**60).clips < len(clips)
     alone = np.concatenate([demo_model(clip[None]) for clip in clips])
     assert relative_error(demo_model(clips), alone) < 1e-5
 
