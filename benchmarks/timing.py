@@ -70,7 +70,7 @@ class PeakMemory:
     def __init__(self, pid: int | None = None) -> None:
         self._process, self._done = psutil.Process(pid), threading.Event()
 
-    def __enter__(self) -> "PeakMemory":
+    def __enter__(self) -> PeakMemory:
         self.start = self.peak = self._process.memory_info().rss
         self._thread = threading.Thread(target=self._watch)
         self._thread.start()

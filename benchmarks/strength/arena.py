@@ -23,7 +23,7 @@ class Arena:
     @classmethod
     def of(
         cls, config: Config, most: int | None, step: int, budgets: list[tuple[int, int]]
-    ) -> "Arena":
+    ) -> Arena:
         """From every `step`th video, counted back from the dataset's last."""
         plan = make_plan(config, {}, {})
         ((name, model),) = plan.models.items()
@@ -44,7 +44,7 @@ class Arena:
         inputs = self.model, self.clips, self.labels, jax.random.key(0)
         return jax.device_get(sva.search_and_attack(*inputs, **options))
 
-    def behind(self, defence: sva.Defence) -> "Arena":
+    def behind(self, defence: sva.Defence) -> Arena:
         """With the clips that the defended model has right too."""
         defended = dataclasses.replace(self, model=sva.defend(self.model, defence))
         is_right = ~defended.fools(self.clips)

@@ -100,8 +100,8 @@ def _parse_frames(text: str) -> int | None:
 
 
 def attack_and_save(
-    video: Path, model: "Classifier", settings: "Settings", folder: Path, *, overwrite: bool
-) -> "VideoAttack":
+    video: Path, model: Classifier, settings: Settings, folder: Path, *, overwrite: bool
+) -> VideoAttack:
     from sva_jax.video.clips import sample_clip
     from sva_jax.video_attack.one_video import start_attack
 

@@ -70,7 +70,7 @@ def read_spec(values: list[str] | None) -> dict[str, Any]:
         is_word = value.isalpha() and value.lower() not in ("true", "false")
         try:
             read = value.lower() if is_word else tomllib.loads(f"value = {value.lower()}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
+        except tomllib.TOMLDecodeError, RecursionError:
             raise ValueError(
                 f"--spec takes FIELD=VALUE, as in crop=128 or resize=[128,171], not {piece!r}."
             ) from None

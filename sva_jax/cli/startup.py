@@ -22,7 +22,7 @@ def start_jax() -> None:
     _check_platform()
 
 
-def open_model(name: str | None, weights: str | None, classes: str | None = None) -> "Classifier":
+def open_model(name: str | None, weights: str | None, classes: str | None = None) -> Classifier:
     from sva_jax.models import factories
     from sva_jax.runs.class_naming import class_namer, parse_classes
 
@@ -33,7 +33,7 @@ def open_model(name: str | None, weights: str | None, classes: str | None = None
     return model
 
 
-def changed(model: "Classifier", spec: list[str] | None, defence: "Defence | None") -> "Classifier":
+def changed(model: Classifier, spec: list[str] | None, defence: Defence | None) -> Classifier:
     """The model with the fields of `--spec`, and behind a defence."""
     from sva_jax.defences.defend import defend
     from sva_jax.runs.model_config import ModelConfig

@@ -98,7 +98,7 @@ def counting(description: str) -> Iterator[Callable[[int, int], None]]:
 
 
 @contextmanager
-def _progress(*, counts: bool) -> Iterator["Progress"]:
+def _progress(*, counts: bool) -> Iterator[Progress]:
     from rich import progress as bars
 
     columns = [bars.SpinnerColumn(), bars.TextColumn("{task.description}", markup=False)]

@@ -11,7 +11,7 @@ from sva_jax.core.classes import class_key
 class Part(ABC):  # noqa: B024
     """Subclasses are frozen dataclasses, so they compare, print and serve as static arguments."""
 
-    _kinds: ClassVar[dict[str, type["Part"]]] = {}
+    _kinds: ClassVar[dict[str, type[Part]]] = {}
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -71,7 +71,7 @@ class Problem:
             return here
         return here._replace(gradient=jnp.where(self.movable[frames], here.gradient, 0))
 
-    def region(self, frames: Frames) -> "Region":
+    def region(self, frames: Frames) -> Region:
         return self.regions(len(frames))(frames)
 
     def regions(self, count: int) -> Callable[[Frames], "Region"]:
@@ -109,7 +109,7 @@ class Region:
     def clean(self) -> Pixels:
         return self.problem.clip[self.frames]
 
-    def against(self, rival: Array | int) -> "Region":
+    def against(self, rival: Array | int) -> Region:
         """The same frames, with a loss that heeds only the label and this class."""
         goal = replace(self.problem.goal, rival=rival)
         return replace(self, problem=replace(self.problem, goal=goal))

@@ -21,16 +21,16 @@ class Usage:
     slope: Any = 0.0  # the gradients' mean sizes in their steepest frames, added up
 
     @classmethod
-    def of_forward(cls, logits: jax.Array) -> "Usage":
+    def of_forward(cls, logits: jax.Array) -> Usage:
         return cls(forward=1, non_finite=~jnp.isfinite(logits).all()).total()
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         return jax.tree.map(jnp.add, self, other)
 
-    def __mul__(self, times: Any) -> "Usage":
+    def __mul__(self, times: Any) -> Usage:
         return jax.tree.map(lambda count: count * jnp.astype(times, jnp.result_type(count)), self)
 
-    def total(self) -> "Usage":
+    def total(self) -> Usage:
         """Sums over the axes that `vmap` or `scan` added."""
         return jax.tree.map(_sum, self)
 

@@ -54,7 +54,7 @@ def not_among(videos: Sequence[Video], others: Sequence[Video]) -> list[Video]:
             return video.source.content
         try:
             return _files(video.source)[0].stat().st_size
-        except (ValueError, OSError):
+        except ValueError, OSError:
             return video.source
 
     @cache
@@ -79,7 +79,7 @@ def readable_content(video: Video) -> str:
     """Empty, which agrees with anything, if it cannot be read."""
     try:
         return content_of(video)
-    except (ValueError, OSError):
+    except ValueError, OSError:
         return ""
 
 

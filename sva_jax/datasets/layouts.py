@@ -70,7 +70,7 @@ def kinetics(root: Path, annotations: Path) -> Iterator[Video]:
         try:
             label, video_id, *times = (cells[header.index(column)] for column in needed)
             start, end = (int(float(time.replace(",", "."))) for time in times)
-        except (IndexError, ValueError, OverflowError):
+        except IndexError, ValueError, OverflowError:
             raise line.error("expected a label, a YouTube id, and two times in seconds.") from None
         if not label or not re.fullmatch(r"[\w-]+", video_id):
             raise line.error("its label is empty or its id is damaged, as spreadsheets do to some.")

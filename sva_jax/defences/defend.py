@@ -122,6 +122,6 @@ def _has_gradient(defended: Defended, shape: tuple[int, ...]) -> bool:
         jax.eval_shape(defended.change, clip, key)  # lets a fault in the defence itself raise
         try:
             _, pull_back = jax.vjp(lambda clip: defended.change(clip, key), clip)
-        except (ValueError, NotImplementedError):  # as from a callback or a while loop
+        except ValueError, NotImplementedError:  # as from a callback or a while loop
             return False
         return bool(pull_back(direction)[0].any())

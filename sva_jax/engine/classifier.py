@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,6 @@ from sva_jax.engine.memory import forward_bytes
 from sva_jax.engine.sharding import Spread, on_each_device, spread_of
 
 ApplyFn = Callable[..., Array]
-Answer = TypeVar("Answer")
 
 
 class Host(Protocol):
@@ -32,7 +31,7 @@ class Host(Protocol):
     def digest(self) -> str:
         """Identifies the weights."""
 
-    def wait(self, compute: Callable[[], Answer]) -> Answer:
+    def wait[Answer](self, compute: Callable[[], Answer]) -> Answer:
         """`compute()` once it is ready. An exception in the model is raised as itself."""
 
 
@@ -50,15 +49,15 @@ class Traits(NamedTuple):
     host: Host | None = None
 
     @classmethod
-    def of(cls, apply_fn: ApplyFn) -> "Traits":
+    def of(cls, apply_fn: ApplyFn) -> Traits:
         traits = getattr(apply_fn, "traits", None)
         return traits if isinstance(traits, Traits) else Traits()
 
-    def run(self, compute: Callable[[], Answer]) -> Answer:
+    def run[Answer](self, compute: Callable[[], Answer]) -> Answer:
         """`compute()`, which starts a compiled program that holds the model."""
         return self.host.wait(compute) if self.host else compute()
 
-    def behind(self, put_behind: Callable[[ApplyFn], ApplyFn]) -> "Traits":
+    def behind(self, put_behind: Callable[[ApplyFn], ApplyFn]) -> Traits:
         """The traits of `put_behind(apply_fn)`, which has a function of the clips before it."""
         stand_ins = self.twin, self.smooth, self.sketch
         twin, smooth, sketch = (one and put_behind(one) for one in stand_ins)

@@ -16,7 +16,7 @@ class Machine(NamedTuple):
     turns: Sequence[Callable[[Any], Any]]
     finish: Callable[[Any], Any]
 
-    def then(self, function: Callable[[Any], Any]) -> "Machine":
+    def then(self, function: Callable[[Any], Any]) -> Machine:
         return self._replace(finish=lambda state: function(self.finish(state)))
 
     def run(self) -> Any:

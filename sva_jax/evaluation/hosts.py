@@ -74,7 +74,8 @@ def _settle(videos: list[str], arrivals: Iterable[tuple[int, Message]]) -> Messa
             different = [f"videos by the same names, such as {videos[places[0]]}"]
         if different:
             return {"failure": f"The hosts differ: host {host} has other {', '.join(different)}."}
-        known = list(map(max, known, message["contents"]))  # of two that agree, the fuller
+        # Of two that agree, the fuller.
+        known = list(map(max, known, message["contents"], strict=True))
     return {"done": np.bitwise_or.reduce([*map(_bits, messages.values())]).tobytes().hex()}
 
 

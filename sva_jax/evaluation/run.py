@@ -86,7 +86,7 @@ def evaluate(
         whole = plan.config.attacks_whole_videos
         loaded = load(plan.videos, share, plan.specs, attacker.batch_size + 1, keep_pictures=whole)
         readable = _without_faults(loaded, plan, store, on_warning)
-        while batch := list(itertools.islice(readable, attacker.batch_size)):
+        for batch in map(list, itertools.batched(readable, attacker.batch_size, strict=False)):
             for title, model in plan.models.items() if finished == earlier else ():
                 on_stage(f"Checking {title}")
                 check_model(title, model, plan.clip_for(title, batch[0]).clip)

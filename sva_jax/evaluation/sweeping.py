@@ -44,7 +44,7 @@ class Sweeper:
         self._compiled: set[Hashable] = set()
         self._kept: dict[tuple[_Task, int], list[AttackedClip]] = {}
         if plan.config.attacks_whole_videos:  # which differ in size, so they cannot share a batch
-            self._sizes, self._run = Sizes(1, 1, plan.config.chunk_size), self._on_whole_videos
+            self._sizes, self._run = Sizes(1, 1, 1), self._on_whole_videos
         else:
             self._sizes, self._run = choose_sizes(plan), self._on_clips
             everywhere, self._split = local_shardings()

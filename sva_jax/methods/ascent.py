@@ -22,11 +22,11 @@ class Standing(NamedTuple):
     margin: Array
 
     @classmethod
-    def of(cls, problem: Problem, here: Pass) -> "Standing":
+    def of(cls, problem: Problem, here: Pass) -> Standing:
         measures = problem.goal.own_loss, problem.goal.margin
         return cls(*(measure(here.logits).astype(problem.clip.dtype) for measure in measures))
 
-    def beats(self, other: "Standing", bar: Array | float = 0.0) -> Array:
+    def beats(self, other: Standing, bar: Array | float = 0.0) -> Array:
         """A margin past the bar beats one short of it. Otherwise the higher loss wins."""
         is_past = self.margin > bar
         return jnp.where(is_past == (other.margin > bar), self.loss > other.loss, is_past)
@@ -45,7 +45,7 @@ class Iterate(NamedTuple):
     standing: Standing
 
     @classmethod
-    def clean(cls, region: Region) -> "Iterate":
+    def clean(cls, region: Region) -> Iterate:
         standing = Standing.of(region.problem, region.clean_pass())
         return cls(region.frames, region.finish(region.clean), standing)
 
@@ -60,11 +60,11 @@ class Ascent(NamedTuple):
     best_loss: Array
 
     @classmethod
-    def start(cls, position: Pixels, size: float = 1.0, shrinking: float = 0.5) -> "Ascent":
+    def start(cls, position: Pixels, size: float = 1.0, shrinking: float = 0.5) -> Ascent:
         numbers = jnp.array([size, shrinking, -jnp.inf], position.dtype)
         return cls(position, jnp.zeros_like(position), *numbers)
 
-    def step(self, region: Region, here: Pass) -> "Ascent":
+    def step(self, region: Region, here: Pass) -> Ascent:
         """Moves on from `position`, given the pass at its finished pixels."""
         if region.problem.is_random:  # its loss rises and falls by chance
             memory, shortest, factor = (

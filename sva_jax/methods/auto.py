@@ -79,7 +79,7 @@ class Auto(Stepper[AutoState]):
             raise ValueError(f"Auto's overtime is a number of efforts, from 0 to 50: {self}.")
         self.by_queries()  # which checks the other fields
 
-    def without_early_stop(self) -> "Auto":
+    def without_early_stop(self) -> Auto:
         return replace(self, margin=None)
 
     def by_queries(self) -> Square:

@@ -35,10 +35,10 @@ class Fewest(Stepper[Bracket]):
         if not isinstance(self.method, Auto | Square):
             raise ValueError("Only the methods auto and square can look for the fewest frames.")
 
-    def without_early_stop(self) -> "Fewest":
+    def without_early_stop(self) -> Fewest:
         return Fewest(self.method.without_early_stop())
 
-    def by_queries(self) -> "Fewest | None":
+    def by_queries(self) -> Fewest | None:
         return Fewest(self.method.by_queries()) if isinstance(self.method, Auto) else None
 
     @property

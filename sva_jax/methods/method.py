@@ -24,11 +24,11 @@ class Strategy(Part):
         """The frames alone."""
         return self(problem, count, key)[0]
 
-    def without_early_stop(self) -> "Strategy":
+    def without_early_stop(self) -> Strategy:
         """The same without any early stop, for measures that a barely fooled clip understates."""
         return self
 
-    def by_queries(self) -> "Strategy | None":
+    def by_queries(self) -> Strategy | None:
         """What does the same job without a gradient. A method that has one escalates."""
         return None
 

@@ -1,7 +1,5 @@
 """The names of the methods: `auto`, `square`, `l21` and `search+attack`, in any letter case."""
 
-from typing import TypeVar
-
 from sva_jax.methods.attacks import APGD, FGSM, PGD, Attack
 from sva_jax.methods.auto import Auto
 from sva_jax.methods.fewest import Fewest
@@ -10,8 +8,6 @@ from sva_jax.methods.method import Method, Strategy
 from sva_jax.methods.scores import FRI, MoG
 from sva_jax.methods.searches import Dense, Greedy, Random, Search, Section, TopN, Uniform
 from sva_jax.methods.square import Square
-
-PartT = TypeVar("PartT")
 
 SEARCHES: dict[str, Search] = {
     "mog": TopN(MoG()),
@@ -71,7 +67,7 @@ def _tidy(name: object) -> str:
     return "".join(str(name).lower().split())
 
 
-def _hashable(part: PartT) -> PartT:
+def _hashable[PartT](part: PartT) -> PartT:
     try:
         hash(part)
     except TypeError as error:

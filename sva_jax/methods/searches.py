@@ -86,7 +86,7 @@ class Rounds(NamedTuple):
     last_attack: Usage  # which only the next pick will need
 
     @classmethod
-    def none(cls, problem: Problem, count: int) -> "Rounds":
+    def none(cls, problem: Problem, count: int) -> Rounds:
         no_scores, unspent = jnp.zeros(problem.length, problem.clip.dtype), Usage().total()
         return cls(problem.clip, jnp.full(count, -1), no_scores, unspent, unspent)
 

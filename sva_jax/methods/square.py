@@ -60,7 +60,7 @@ class Square(Stepper[SquareState]):
         if self.margin is not None and not (isinstance(self.margin, Real) and self.margin > 0):
             raise ValueError(f"margin is a positive gap in logits, or None, not {self.margin!r}.")
 
-    def without_early_stop(self) -> "Square":
+    def without_early_stop(self) -> Square:
         return replace(self, margin=None)
 
     def init(self, problem: Problem, count: int, key: PRNGKeyArray) -> SquareState:

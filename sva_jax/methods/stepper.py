@@ -1,7 +1,7 @@
 """A method that may stop early: a state that moves on by one pass a step."""
 
 from abc import abstractmethod
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
 from jax import Array
 from jaxtyping import PRNGKeyArray
@@ -13,8 +13,6 @@ from sva_jax.core.verdict import Verdict
 from sva_jax.methods.method import Strategy
 from sva_jax.methods.searches import Choice
 
-State = TypeVar("State")  # any pytree of arrays
-
 
 class Query(NamedTuple):
     """Where a pass is wanted: the clip with these pixels in these frames."""
@@ -24,7 +22,7 @@ class Query(NamedTuple):
     rival: Array | int = NO_RIVAL  # the one wrong class that the loss should heed
 
 
-class Stepper(Strategy, Generic[State]):
+class Stepper[State](Strategy):  # the state is any pytree of arrays
     """A strategy whose loop the engine runs. The engine also takes and counts its passes:
 
         state = init()

@@ -35,7 +35,7 @@ class Ported:
         return Traits(twin, self.plain, is_vetted=True, sketch=self._sketch, keeps_clips_apart=True)
 
     @property
-    def _sketch(self) -> "Ported | None":
+    def _sketch(self) -> Ported | None:
         if not hasattr(self.module, "is_sketch"):
             return None
         return replace(self, module=self.module.clone(is_sketch=True), is_twin=True)

@@ -1,7 +1,6 @@
 """Robust accuracy on one screen."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -9,8 +8,6 @@ from sva_jax.reporting.answers import robust_accuracy
 from sva_jax.reporting.cells import Figures, percent, with_interval
 from sva_jax.reporting.summary import RunSummary
 from sva_jax.runs.eps import format_eps
-
-Value = TypeVar("Value")
 
 WIDTH, HEIGHT = 80, 23
 
@@ -68,7 +65,7 @@ def _line(eps: str, clips: str, clean: str, cells: list[str]) -> str:
     return f"{eps:>7}{clips:>7}{clean:>6}{''.join(f'{cell:>15}' for cell in cells)}".rstrip()
 
 
-def _spread(values: Sequence[Value], most: int) -> list[Value]:
+def _spread[Value](values: Sequence[Value], most: int) -> list[Value]:
     """Evenly, from the last, which is where a model is weakest, to the first."""
     places = np.linspace(len(values) - 1, 0, min(most, len(values))).round().astype(int)
     return [values[place] for place in sorted(places)]

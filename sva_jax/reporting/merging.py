@@ -4,14 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from math import isclose
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from sva_jax.datasets.contents import agree
 from sva_jax.runs.growing import conflicts, contents_by_video, united
 from sva_jax.runs.identity import differences
 from sva_jax.runs.store import Record, SettingKey, read_manifest, stored_records
-
-Member = TypeVar("Member")
 
 _ROUNDING = 1e-3
 # Folders that differ only in these have attacked the same models, within the same bounds.
@@ -33,7 +31,7 @@ class Folder:
             answers.attacked[video, key] = record["adversarial_margin"] or 0
         return answers
 
-    def is_comparable(self, other: "Folder") -> bool:
+    def is_comparable(self, other: Folder) -> bool:
         """Whether the videos that both name are the same, and the attacks had the same goal."""
         if self.experiment["targeted"] != other.experiment["targeted"]:
             return False
@@ -53,17 +51,17 @@ class Folder:
             other.answers.clean,
         )
 
-    def shares_videos(self, other: "Folder") -> bool:
+    def shares_videos(self, other: Folder) -> bool:
         return not set(self.manifest["videos"]).isdisjoint(other.manifest["videos"])
 
-    def is_part_of_same_run(self, other: "Folder") -> bool:
+    def is_part_of_same_run(self, other: Folder) -> bool:
         ours, theirs = self.answers.attacked, other.answers.attacked
         if different := self._conflicts(other):
             return different <= _OF_THE_ATTACKS and ours.keys().isdisjoint(theirs)
         # Another device may attack a clip a little differently. But a repeat must not vanish.
         return ours.keys() != theirs.keys() or _are_close(ours, theirs)
 
-    def _conflicts(self, other: "Folder") -> set[str]:
+    def _conflicts(self, other: Folder) -> set[str]:
         return set(conflicts(self.experiment, other.experiment, {}))
 
 
@@ -93,7 +91,7 @@ def comparable_runs(paths: Sequence[Path]) -> list[list[Run]]:
     return list(map(runs, _grouped(list(map(Folder, dict.fromkeys(paths))), may_join)))
 
 
-def _grouped(
+def _grouped[Member](
     members: list[Member], may_join: Callable[[Member, list[Member]], bool]
 ) -> list[list[Member]]:
     groups: list[list[Member]] = []

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
 from math import prod
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,9 +32,6 @@ from sva_jax.rewrite.program import (
 )
 from sva_jax.rewrite.work import work
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
 _FLOATS = jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64
 _MOST_UNROLLED = 12  # layers
 _LARGE_LAYER = 1e7  # multiply-adds
@@ -42,7 +39,7 @@ _MOST_TAPS = 400  # of a kernel, not counting those that its strides fold away
 _WIDEST_POOL = 16  # each offset within a window is an operation of its own
 
 
-def fast(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def fast[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """The same function, with convolution, pooling and ReLU in the forms that suit the device.
 
     It must be traceable, as for `jax.jit`, and return arrays. Differentiate the fast function,

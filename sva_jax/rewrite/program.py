@@ -33,10 +33,9 @@ class Program(NamedTuple):
     outputs: Sequence[Var | Literal]
 
     @classmethod
-    def of(cls, jaxpr: Any) -> "Program":
-        inner = getattr(jaxpr, "jaxpr", jaxpr)
-        constants = dict(zip(inner.constvars, getattr(jaxpr, "consts", ()), strict=True))
-        return cls(constants, inner.invars, inner.eqns, inner.outvars)
+    def of(cls, jaxpr: Any) -> Program:
+        constants = dict(zip(jaxpr.constvars, jaxpr.consts, strict=True))
+        return cls(constants, jaxpr.invars, jaxpr.eqns, jaxpr.outvars)
 
     def run(self, inputs: Sequence[Any], rule: Rule = bind) -> list[Any]:
         """Hands each equation to the rule, those inside a `jit` too."""
@@ -46,14 +45,14 @@ class Program(NamedTuple):
             return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
         for equation in self.equations:
-            if equation.primitive.name == "jit" and not equation.ctx.xla_metadata:
+            if equation.primitive.name == "jit":
                 outputs: Sequence[Any] = body(equation).run(read(equation.invars), rule)
             else:
                 outputs = rule(equation, *read(equation.invars))
             values.update(zip(equation.outvars, outputs, strict=True))
         return read(self.outputs)
 
-    def opened(self) -> "Program":
+    def opened(self) -> Program:
         """With its constants as its first inputs."""
         return self._replace(constants={}, inputs=[*self.constants, *self.inputs])
 
@@ -63,7 +62,7 @@ class Program(NamedTuple):
         read = [*(one for equation in self.equations for one in equation.invars), *self.outputs]
         return [one for one in dict.fromkeys(variables(read)) if one not in made]
 
-    def pruned(self) -> "Program":
+    def pruned(self) -> Program:
         """Without the equations that neither the outputs need nor have an effect."""
         needed, kept = set(variables(self.outputs)), []
         for equation in reversed(self.equations):
@@ -141,7 +140,7 @@ def scan_operands(equation: Equation, inputs: Sequence[Any]) -> list[list[Any]]:
     step = body(equation)
 
     def count_unchanged(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-        return sum(map(tuple.__eq__, shapes(outer), shapes(inner)))
+        return sum(map(tuple.__eq__, shapes(outer), shapes(inner), strict=False))
 
     end = count_unchanged(equation.invars, step.inputs)
     start = end - count_unchanged(equation.outvars, step.outputs)

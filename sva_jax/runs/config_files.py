@@ -5,15 +5,13 @@ import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_origin
+from typing import Annotated, Any, Literal, get_origin
 
 import pydantic
 from pydantic import AfterValidator, ValidationInfo
 
 from sva_jax.datasets.text import read_text
 from sva_jax.files import PathLike, local_path
-
-TableT = TypeVar("TableT", bound="ConfigTable")
 
 
 def located(path: Path, info: ValidationInfo) -> Path:
@@ -60,7 +58,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML: {error}. {hints}") from None
 
 
-def read_config(
+def read_config[TableT: ConfigTable](
     table: type[TableT], source: PathLike | Mapping[str, Any] | None, overrides: dict[str, Any]
 ) -> TableT:
     """From a TOML file or a dict. Overrides replace keys, and a path for `data` its root."""
@@ -78,7 +76,9 @@ def read_config(
     return _validate(table, values | overrides, path)
 
 
-def _validate(table: type[TableT], values: dict[str, Any], path: Path | None) -> TableT:
+def _validate[TableT: ConfigTable](
+    table: type[TableT], values: dict[str, Any], path: Path | None
+) -> TableT:
     try:
         return table.model_validate(values, context=path and path.parent)
     except pydantic.ValidationError as error:

@@ -8,7 +8,7 @@ def parse_eps(text: str | float) -> float:
     try:
         numerator, slash, denominator = str(text).partition("/")
         eps = float(numerator) / (float(denominator) if slash else 1)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise ValueError(f"eps must look like 2/255 or 0.0078, not {text!r}.") from None
     if eps >= 1 and not slash:  # far likelier to mean levels than the whole range
         raise ValueError(f"eps is a share of the pixel range. For {text} levels, write {text}/255.")

@@ -95,7 +95,7 @@ def _as_table(text: str) -> dict[str, Any]:
     try:
         kind, call = _CALL.fullmatch(text).groups()  # type: ignore[union-attr]
         return {**arguments(ast.parse(f"part{call or '()'}", mode="eval").body), "kind": kind}
-    except (AttributeError, SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
+    except AttributeError, SyntaxError, TypeError, ValueError, RecursionError, MemoryError:
         raise ValueError(
             f"Cannot read {text!r}. Write Name, Name(field=value) or package.module:Class."
         ) from None

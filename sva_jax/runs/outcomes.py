@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
     frames: Any  # how many were changed
 
     @classmethod
-    def of(cls, verdict: Record, attack: Record) -> "Outcome":
+    def of(cls, verdict: Record, attack: Record) -> Outcome:
         """`attack` has the status and frames. For a direct attack, both are the record."""
         before, second = verdict["clean_rank"] or inf, verdict.get("top5")
         return cls(
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
         )
 
     @classmethod
-    def stacked(cls, outcomes: Collection["Outcome"]) -> "Outcome":
+    def stacked(cls, outcomes: Collection[Outcome]) -> Outcome:
         return cls(*map(np.array, zip(*outcomes, strict=True)))
 
     @property

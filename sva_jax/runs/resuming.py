@@ -107,7 +107,7 @@ def parse_versioned(text: bytes, place: str, newest_version: int) -> dict[str, A
     try:
         entry = json.loads(text)
         is_newer = entry["version"] > newest_version
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         raise ValueError(f"{place} is damaged, or is not from sva.") from None
     if is_newer:
         raise ValueError(f"{place} has format version {entry['version']}, so upgrade sva_jax.")

@@ -27,7 +27,7 @@ class SettingKey(NamedTuple):
     eps: float
 
     @classmethod
-    def of(cls, record: Record) -> "SettingKey":
+    def of(cls, record: Record) -> SettingKey:
         return cls(record["model"], record["method"], record["num_frames"], record["eps"])
 
 

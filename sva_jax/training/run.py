@@ -170,10 +170,10 @@ def _validate(
     assert model.spec is not None
     correct = total = 0
     loading = load(videos, range(len(videos)), [model.spec], prefetch=batch_size)
-    while batch := list(itertools.islice(loading, batch_size)):
-        for fault in filter(None, (loaded.fault for loaded in batch)):
+    for read in itertools.batched(loading, batch_size, strict=False):
+        for fault in filter(None, (loaded.fault for loaded in read)):
             warn(f"Skipped: {fault}")
-        if batch := [loaded for loaded in batch if not loaded.fault]:
+        if batch := [loaded for loaded in read if not loaded.fault]:
             clips = np.resize([one.clips[0].clip for one in batch], (batch_size, *model.spec.shape))
             predictions = np.argmax(model(jax.device_put(clips, local_shardings()[1])), axis=-1)
             expected = labels[[loaded.position for loaded in batch]]

@@ -17,7 +17,7 @@ class Taps(NamedTuple):
     weights: Float[np.ndarray, "tap output 1 1"]
 
     @classmethod
-    def of(cls, matrix: Float[np.ndarray, "output input"]) -> "Taps":
+    def of(cls, matrix: Float[np.ndarray, "output input"]) -> Taps:
         sources = np.argsort(matrix == 0, kind="stable")[
             :, : np.count_nonzero(matrix, axis=1).max()
         ]

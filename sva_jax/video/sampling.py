@@ -29,7 +29,7 @@ class Footage:
     @classmethod
     def of(
         cls, frames: Sequence[np.ndarray] | np.ndarray, rate: float = DEFAULT_FRAME_RATE
-    ) -> "Footage":
+    ) -> Footage:
         if len(frames) == 0 or frames[0].dtype != np.uint8 or frames[0].shape[2:] != (3,):
             raise ValueError("A video must be one or more uint8 frames of shape (H, W, 3).")
         timing = Timing.steady(len(frames), rate)
@@ -39,7 +39,7 @@ class Footage:
     def length(self) -> int:
         return len(self.timing.times)
 
-    def changed(self, changes: Mapping[int, Picture]) -> "Footage":
+    def changed(self, changes: Mapping[int, Picture]) -> Footage:
         """With other pictures at these frame numbers."""
 
         def pictures() -> Iterator[Picture]:
@@ -47,7 +47,7 @@ class Footage:
 
         return replace(self, pictures=pictures)
 
-    def sample(self, spec: ClipSpec, *, keep_pictures: bool = False) -> "SampledClip":
+    def sample(self, spec: ClipSpec, *, keep_pictures: bool = False) -> SampledClip:
         sampled = SampledClip(spec, self, keep_pictures=keep_pictures)
         for number, picture in zip(range(sampled.source_frames.max() + 1), self.pictures()):  # noqa: B905
             sampled.add(number, picture)

@@ -25,7 +25,7 @@ class Timing:
     start: float = 0  # of the first frame, in seconds on the file's own clock
 
     @classmethod
-    def steady(cls, length: int, frame_rate: float | Fraction) -> "Timing":
+    def steady(cls, length: int, frame_rate: float | Fraction) -> Timing:
         if not 0.001 <= frame_rate <= 100_000:
             raise ValueError(f"A frame rate is from 0.001 to 100,000 a second, not {frame_rate}.")
         period = 1 / Fraction(frame_rate).limit_denominator(1001)
@@ -41,7 +41,7 @@ class Timing:
         nominal_rate: Fraction,
         last_duration: int = 0,
         longest_step: float = np.inf,
-    ) -> "Timing":
+    ) -> Timing:
         """From a file's timestamps. Where they are absent or jump, the usual step is taken."""
         steps = np.diff(np.array(stamps, float))
         is_sound = (steps >= 0) & (steps <= longest_step / float(tick))

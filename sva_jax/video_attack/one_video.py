@@ -191,7 +191,7 @@ def _attack(
     model: Classifier, clip: Any, settings: Settings, label: int, count: int, eps: float
 ) -> Result:
     inputs = model, clip[None], np.array([label]), jax.random.key(np.uint32(settings.seed))
-    options = {
+    options: dict[str, Any] = {
         "eps": np.float32(eps),
         "method": settings.method,
         "targets": None if settings.target is None else np.array([settings.target]),

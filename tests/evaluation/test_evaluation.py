@@ -71,7 +71,9 @@ def test_records_describe_the_saved_clips(videos, tmp_path):
         assert record["adversarial_rank"] == (logits >= logits[record["label"]]).sum()
         assert record["largest_change"] == 8 / 255
         assert record["mean_change"] == pytest.approx(change.mean() / 255)
-        assert record["ssim"] == pytest.approx(np.mean(list(map(ssim, clean, attacked))))
+        assert record["ssim"] == pytest.approx(
+            np.mean(list(map(ssim, clean, attacked, strict=True)))
+        )
         assert record["psnr"] == pytest.approx(
             20 * np.log10(255 / np.sqrt(np.square(change).mean()))
         )

@@ -46,7 +46,7 @@ def convolve(rng, x, groups=1, **dilations):
     space = "THW"[-len(sizes) :]
     plain = f"N{space}C", f"{space}IO", f"N{space}C"
     layout = ["".join(rng.permutation([*axes])) if rng.random() < 0.4 else axes for axes in plain]
-    x, kernel = map(jnp.einsum, map("{}->{}".format, plain, layout), (x, kernel))
+    x, kernel = (jnp.einsum(f"{plain[n]}->{layout[n]}", one) for n, one in enumerate((x, kernel)))
     options = {"dimension_numbers": tuple(layout), "feature_group_count": groups, **dilations}
     y = lax.conv_general_dilated(x, kernel, strides, padding, **options)
     return jnp.einsum(f"{layout[2]}->{plain[2]}", y)

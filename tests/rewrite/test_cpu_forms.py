@@ -13,7 +13,6 @@ from jax import lax
 
 from sva_jax.rewrite import fast
 from sva_jax.rewrite.cpu import tiled, tiling, winograd
-from sva_jax.rewrite.cpu.barrier import barrier
 from sva_jax.rewrite.cpu.window import Window
 from tests.toys import relative_error
 
@@ -108,16 +107,18 @@ def test_depthwise_and_grouped_convolutions_and_their_gradients(channels, inputs
         return y, *pull_back(normal(*y.shape, seed=1))
 
     both = (jax.jit(partial(with_gradients, f))(x, kernel) for f in (fast(convolve), convolve))
-    assert np.max([*map(relative_error, *both)]) < 1e-5
+    assert np.max([*map(relative_error, *both, strict=True)]) < 1e-5
 
 
 def test_the_barrier_stops_fusion_in_gradients_and_in_stored_programs():
+    """The fast forms rely on this, and before jax 0.12 it did not hold."""
+
     def loops(between):
         gradient = jax.jit(jax.grad(lambda x: jnp.cos(between(jnp.sin(x))).sum()))
         stored = jax.export.deserialize(jax.export.export(gradient)(x := normal(99)).serialize())
         return jax.jit(stored.call).lower(x).compile().as_text().count(" fusion(")
 
-    assert loops(barrier) >= loops(lambda x: x) + 2
+    assert loops(jax.lax.optimization_barrier) >= loops(lambda x: x) + 2
 
 
 @pytest.mark.slow
@@ -136,7 +137,7 @@ def test_jvp_second_derivatives_and_vmap_over_either_operand():
         )
 
     both = (jax.tree.leaves(derivatives(conv)) for conv in (fast(convolve), convolve))
-    assert np.max([*map(relative_error, *both)]) < 1e-4
+    assert np.max([*map(relative_error, *both, strict=True)]) < 1e-4
 
 
 @pytest.mark.parametrize(

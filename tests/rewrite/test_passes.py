@@ -63,7 +63,9 @@ def assert_passes_keep_the_answers(model, count, passes=("fast", "prepared", "co
     expected = answers("plain", clip)
     assert np.any(expected[1])
     for name in passes:
-        assert np.max([*map(relative_error, answers(name, clip), expected)]) < 1e-9, name
+        assert np.max([*map(relative_error, answers(name, clip), expected, strict=True)]) < 1e-9, (
+            name
+        )
 
 
 @pytest.mark.parametrize(

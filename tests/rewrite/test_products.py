@@ -24,4 +24,4 @@ def test_it_has_the_plain_forms_value_and_gradients(rows, axes):
         for one in (fast(layer), layer)
     )
     assert "mixed_product" in str(jax.make_jaxpr(fast(layer))(np.ones((*rows, 5)), np.ones((5, 4))))
-    assert max(map(relative_error, ours, plain)) < 2e-2
+    assert max(map(relative_error, ours, plain, strict=True)) < 2e-2

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,6 @@ from sva_jax.models.adapters.host_call import call_on_host
 
 if TYPE_CHECKING:
     from sva_jax.models.adapters.torch_passes import TorchPasses
-
-Result = TypeVar("Result")
 
 
 def from_torch(
@@ -93,7 +91,7 @@ class InTorch:
     def digest(self) -> str:
         return self.passes.digest()
 
-    def wait(self, compute: Callable[[], Result]) -> Result:
+    def wait[Result](self, compute: Callable[[], Result]) -> Result:
         try:
             return jax.block_until_ready(compute())
         except Exception:

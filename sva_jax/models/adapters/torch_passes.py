@@ -6,12 +6,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
-
-Result = TypeVar("Result")
 
 OUR_LAYOUT = "BTHWC"
 
@@ -89,7 +87,7 @@ class TorchPasses:
         self.failure = None
         self._graphs.clear()
 
-    def _guarded(self, work: Callable[[], Result], *, gradient: bool) -> Result:
+    def _guarded[Result](self, work: Callable[[], Result], *, gradient: bool) -> Result:
         def run() -> Result:
             with _evaluating(self.module), torch.set_grad_enabled(gradient):
                 return work()
@@ -118,7 +116,7 @@ class TorchPasses:
 
     def _logits(self, clips: torch.Tensor, seeds: np.ndarray) -> torch.Tensor:
         if self._takes_turns and len(clips) > 1:
-            return torch.cat([*map(self._logits, clips.split(1), seeds[:, None])])
+            return torch.cat([*map(self._logits, clips.split(1), seeds[:, None], strict=True)])
         tensors = itertools.chain(self.module.parameters(), self.module.buffers())
         like = next((x for x in tensors if x.is_floating_point()), clips)
         inputs = clips.permute(self._axes).to(

@@ -42,7 +42,7 @@ class SlowFast(Backbone):
             fast = stage(conv, fast, fast_branches, f"fast{number}")
 
         pools = ((8, 7, 7), (32, 7, 7)) if self.as_pytorchvideo else (None, None)
-        return jnp.concatenate([*map(mean_features, (slow, fast), pools)], axis=-1)
+        return jnp.concatenate([*map(mean_features, (slow, fast), pools, strict=True)], axis=-1)
 
     def _slow_frames(self, length: int) -> np.ndarray:
         frames = np.arange(0, length, _FAST_RATE)

@@ -49,7 +49,7 @@ class Repository:
 
         try:
             card = metadata_load(self.file("README.md")) or {}
-        except (OSError, ValueError, yaml.YAMLError):
+        except OSError, ValueError, yaml.YAMLError:
             card = {}
         return str(card.get("license_name") or card.get("license") or "not stated")
 
@@ -76,7 +76,7 @@ class OnHub(Repository):
     subfolder: str = ""
 
     @classmethod
-    def at(cls, address: str) -> "OnHub":
+    def at(cls, address: str) -> OnHub:
         if not (parts := _ADDRESS.fullmatch(address.strip())):
             raise ValueError(
                 f"A model on the hub is hf://owner/name, then perhaps @revision, not {address!r}."
@@ -92,7 +92,7 @@ class OnHub(Repository):
         found = (try_to_load_from_cache(self.name, n, revision=self.revision) for n in CHECKPOINTS)
         return any(isinstance(path, str) for path in found)
 
-    def pinned(self) -> "OnHub":
+    def pinned(self) -> OnHub:
         """At the commit that its revision names now, so that all files come from one."""
         snapshot = self.file(CONFIG).parents[len(Path(self.subfolder).parts)]
         return OnHub(self.name, snapshot.name, self.subfolder)

@@ -5,7 +5,7 @@ because they are seldom what a model was trained with.
 """
 
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
@@ -15,7 +15,6 @@ from sva_jax.models.networks.transformer import ACTIVATIONS, Stack
 from sva_jax.models.weights.hub import CONFIG, Repository, read_json
 from sva_jax.models.zoo import Preprocessing
 
-Table = TypeVar("Table", bound=BaseModel)
 Depth = Annotated[int, Field(ge=1, le=256)]
 Side = PositiveInt | tuple[PositiveInt, PositiveInt]
 Size = Side | dict[str, PositiveInt | None]
@@ -215,11 +214,11 @@ def _square(size: Side) -> int | None:
     return size[0] if size[0] == size[1] else None
 
 
-def _config(repository: Repository, table: type[Table]) -> Table:
+def _config[Table: BaseModel](repository: Repository, table: type[Table]) -> Table:
     return _validated(table, read_json(repository.file(CONFIG)), f"the {CONFIG} of {repository}")
 
 
-def _validated(table: type[Table], content: Any, place: str) -> Table:
+def _validated[Table: BaseModel](table: type[Table], content: Any, place: str) -> Table:
     try:
         return table.model_validate(content)
     except ValidationError as error:

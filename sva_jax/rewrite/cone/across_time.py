@@ -183,7 +183,7 @@ def _concatenate(equation: Equation, *pieces: Any) -> Outputs:
         reached_by = x.reached_by if isinstance(x, Changed) else np.zeros(count, bool)
         return reached_by[:, None].repeat(length, axis=1)
 
-    reach = np.hstack([*map(reach_of, pieces, lengths)])
+    reach = np.hstack([*map(reach_of, pieces, lengths, strict=True)])
     if not is_narrow(reach, frames):
         return None
     steps, patches = patch_steps(reach, frames).ravel(), None

@@ -99,7 +99,7 @@ def _concatenate(equation: Equation, *_: Any) -> Expansion:
 
 def _split(equation: Equation, _: Edited) -> Expansion:
     ends, axis = np.cumsum([0, *equation.params["sizes"]]).tolist(), equation.params["axis"]
-    return lambda x: [*map(partial(lax.slice_in_dim, x, axis=axis), ends, ends[1:])]
+    return lambda x: [*map(partial(lax.slice_in_dim, x, axis=axis), ends, ends[1:], strict=False)]
 
 
 def _gather(equation: Equation, x: Any, indices: Any) -> Expansion:

@@ -58,7 +58,7 @@ def _slopes_at_hints(program: Program, clip: Array) -> tuple[Array, list[Array]]
 
     confined = [e.outvars[0] for e in nested(program.equations) if _hint(e) == hints.CONFINED]
     slopes, likeliest = jax.grad(odds, has_aux=True)(
-        [*map(jnp.zeros, shapes(confined), dtypes(confined))]
+        [*map(jnp.zeros, shapes(confined), dtypes(confined), strict=True)]
     )
     return likeliest, slopes
 

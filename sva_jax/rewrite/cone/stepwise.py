@@ -50,7 +50,7 @@ def _along_a_free_axis(equation: Equation, *inputs: Any) -> Outputs:
         return _patches_of(x, replace(first, timeline=first.timeline._replace(axis=time)))
 
     params = resized_params(equation, axis, first.patches.shape[first.timeline.axis])
-    patches = bind(equation, *map(narrowed, aligned, axis.operands), **params)
+    patches = bind(equation, *map(narrowed, aligned, axis.operands, strict=True), **params)
     timeline = first.timeline._replace(axis=axis.result)
     return [
         replace(first, clean=clean, patches=patch, timeline=timeline)

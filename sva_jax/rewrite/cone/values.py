@@ -94,19 +94,19 @@ class Edited:
             return x
         return self.timeline.where((steps >= 0) & (steps < self.length), x, fill)
 
-    def widened(self, reach: Reach) -> "Edited":
+    def widened(self, reach: Reach) -> Edited:
         if np.array_equal(reach, self.reach):
             return self
         return replace(
             self, reach=reach, patches=self.read(patch_steps(reach, self.frames).ravel())
         )
 
-    def refined(self, inner: int = 1) -> "Edited":
+    def refined(self, inner: int = 1) -> Edited:
         """The same arrays, counted in shorter steps: each of `inner` places on the axis."""
         reach = self.reach.repeat(self.timeline.inner // inner, axis=1)
         return replace(self, reach=reach, timeline=self.timeline._replace(inner=inner))
 
-    def coarsened(self, length: int) -> "Edited":
+    def coarsened(self, length: int) -> Edited:
         """The same arrays, counted in only so many steps. The patches grow to whole steps."""
         factor = self.length // length
         reach = np.asarray(self.reach.reshape(-1, length, factor).any(axis=2))

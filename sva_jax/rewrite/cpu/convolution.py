@@ -15,7 +15,6 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from sva_jax.rewrite.cpu import depthwise, tiled
-from sva_jax.rewrite.cpu.barrier import barrier
 from sva_jax.rewrite.cpu.tiling import Geometry, Tiling, choose_tiling
 from sva_jax.rewrite.cpu.window import Window
 
@@ -75,7 +74,7 @@ def _on_cpu(x: Array, kernel: Array, transformed: Array | None = None, *, call: 
     tiling = call.tiling or choose_tiling(call.geometry, len(x), 1, x.dtype.itemsize)
     if transformed is None and tiling.is_winograd:
         # Transformed only once x is known, so that all layers share one piece of memory for it.
-        x, kernel = barrier((x, kernel))
+        x, kernel = lax.optimization_barrier((x, kernel))
     if transformed is None:
         transformed = tiled.transform_kernel(kernel, tiling)
     return (tiled.input_gradient if call.transposed else tiled.convolve)(x, transformed, tiling)

@@ -5,7 +5,6 @@ from functools import reduce
 import numpy as np
 from jax import Array, lax
 
-from sva_jax.rewrite.cpu.barrier import barrier
 from sva_jax.rewrite.cpu.tiling import Geometry
 from sva_jax.rewrite.cpu.window import Window
 
@@ -40,7 +39,7 @@ def kernel_gradient(x: Array, dy: Array, geometry: Geometry) -> Array:
     def of_tap(offset: Array) -> Array:
         # Time is added up by hand, in the same loop. Before a reduction, XLA would copy the tap.
         total = reduce(lax.add, (product(offset, step) for step in range(dy.shape[1])))
-        return barrier(total).sum(axis=(0, 1, 2, 3))
+        return lax.optimization_barrier(total).sum(axis=(0, 1, 2, 3))
 
     return lax.map(of_tap, np.array([*np.ndindex(sizes[1:-1])])).reshape(*sizes[1:-1], 1, -1)
 
@@ -48,7 +47,7 @@ def kernel_gradient(x: Array, dy: Array, geometry: Geometry) -> Array:
 def _weighted_sum(taps: list[Array], kernel: Array) -> Array:
     weights = kernel.reshape(len(taps), 1, 1, 1, 1, -1)
     total = reduce(lax.add, (tap * weights[index] for index, tap in enumerate(taps)))
-    return barrier(total)
+    return lax.optimization_barrier(total)
 
 
 def _taps(
@@ -63,4 +62,4 @@ def _taps(
 
 def _padded(x: Array, padding: list[tuple[int, int, int]]) -> Array:
     x = lax.pad(x, np.array(0, x.dtype), [(0, 0, 0), *padding, (0, 0, 0)])
-    return barrier(x)  # fused, the padding would be redone for every tap
+    return lax.optimization_barrier(x)  # fused, the padding would be redone for every tap

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sva_jax.rewrite.cpu.barrier import barrier
 from sva_jax.rewrite.cpu.window import Window
 
 # Flat or still parts of a video give equal activations, which Winograd's rounding pulls apart. So
@@ -25,7 +24,7 @@ def max_pool(x: Array, windows: tuple[Window, ...]) -> Array:
     def axis_by_axis(x: Array) -> Array:
         tolerance = _TIE.get(x.dtype.itemsize, 0) * _channel_scales(x, windows)
         for axis, window in _pooled_axes(windows):
-            x = _max_along(barrier(x), tolerance, axis, window)
+            x = _max_along(lax.optimization_barrier(x), tolerance, axis, window)
         return x
 
     return lax.platform_dependent(x, cpu=axis_by_axis, default=_natively(lax.max, -np.inf, windows))
@@ -35,8 +34,8 @@ def max_pool(x: Array, windows: tuple[Window, ...]) -> Array:
 def sum_pool(x: Array, windows: tuple[Window, ...]) -> Array:
     def axis_by_axis(x: Array) -> Array:
         for axis, window in _pooled_axes(windows):
-            x = reduce(lax.add, _taps(barrier(x), axis, window, 0))
-        return barrier(x)
+            x = reduce(lax.add, _taps(lax.optimization_barrier(x), axis, window, 0))
+        return lax.optimization_barrier(x)
 
     return lax.platform_dependent(x, cpu=axis_by_axis, default=_natively(lax.add, 0, windows))
 
@@ -75,12 +74,12 @@ def _max_along_jvp(
     axis: int, window: Window, primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     (x, tolerance), (dx, _) = primals, tangents
-    y, x = barrier((_max_along(x, tolerance, axis, window), x))
+    y, x = lax.optimization_barrier((_max_along(x, tolerance, axis, window), x))
     good_enough = y - tolerance
     winner = lax.full_like(y, window.size - 1, np.uint8)
     for offset, tap in reversed(list(enumerate(_taps(x, axis, window, -np.inf)[:-1]))):
         winner = lax.select(tap >= good_enough, lax.full_like(winner, offset), winner)
-    y, winner = barrier((y, winner))
+    y, winner = lax.optimization_barrier((y, winner))
     return y, lax.select_n(winner, *_taps(dx, axis, window, 0))
 
 

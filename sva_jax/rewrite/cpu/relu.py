@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sva_jax.rewrite.cpu.barrier import barrier
-
 
 @jax.custom_jvp
 def relu(x: Array) -> Array:
@@ -18,6 +16,6 @@ def relu(x: Array) -> Array:
 @relu.defjvp
 def _relu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    y = barrier(relu(x))
-    y, active = barrier((y, y > 0))
+    y = lax.optimization_barrier(relu(x))
+    y, active = lax.optimization_barrier((y, y > 0))
     return y, lax.select(active, dx, lax.full_like(dx, 0))

@@ -19,7 +19,6 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from sva_jax.rewrite.cpu.barrier import barrier
 from sva_jax.rewrite.cpu.tiling import Axis, Tiling
 from sva_jax.rewrite.cpu.window import Window
 
@@ -34,14 +33,14 @@ class _Side(NamedTuple):
 
     def encode(self, pixels: Float[Array, "pixel C"], rows: Array) -> Array:
         x = pixels.at[rows.ravel()].get(mode="fill", fill_value=0, wrap_negative_indices=False)
-        x = barrier(x)  # fused with a reshape, the gather is not vectorised
+        x = lax.optimization_barrier(x)  # fused with a reshape, the gather is not vectorised
         x = _multiply_axes(self.matrices, x)
         return x.reshape(prod(map(len, self.matrices)), rows.shape[1], -1)
 
     def decode(self, products: Array, rows: Array, pixels: Array, *, add: bool) -> Array:
         """The transpose of `encode`, written into `pixels` or added to them."""
         x = _multiply_axes([matrix.T for matrix in self.matrices], products)
-        x = barrier(x.reshape(rows.size, -1))  # or XLA copies it to reshape it
+        x = lax.optimization_barrier(x.reshape(rows.size, -1))  # or XLA copies it to reshape it
         scatter = lax.scatter_add if add else lax.scatter
         return scatter(pixels, rows.reshape(-1, 1), x, _SPREAD, mode="drop")
 
@@ -95,7 +94,8 @@ def kernel_gradient(x: Array, dy: Array, tiling: Tiling) -> Array:
     if _is_pointwise(tiling):
         total = jnp.einsum("ti,to->io", x, dy)
     elif len(inputs.rows) == 1:  # adding to zeros would be two more passes over a large kernel
-        x, dy = barrier((x, dy))  # or XLA encodes x in the forward pass, and keeps it
+        # Otherwise XLA encodes x in the forward pass, and keeps it.
+        x, dy = lax.optimization_barrier((x, dy))
         total = of_block(inputs.rows[0], outputs.rows[0])
     else:
         zeros = _zeros_after(dy, tiling.kernel_shape)
@@ -183,7 +183,7 @@ def _rows(
         rows = rows * length + position
         inside += [position >= 0, position < length]
     # Fused into the gather, this arithmetic would be redone for every channel.
-    return barrier(jnp.where(reduce(lax.bitwise_and, inside), rows, -1))
+    return lax.optimization_barrier(jnp.where(reduce(lax.bitwise_and, inside), rows, -1))
 
 
 def _can_mirror(axis: Axis) -> bool:
@@ -242,7 +242,7 @@ def _fold(x: Array, folds: Sequence[int], first_axis: int) -> Array:
         return x
     before, lengths, (channels, *after) = np.split(np.array(x.shape), [first_axis, first_axis + 3])
     time, height, width = lengths // folds
-    x = barrier(x)  # fused with what made x, the copy is four times slower
+    x = lax.optimization_barrier(x)  # fused with what made x, the copy is four times slower
     x = x.reshape(*before, time, folds[0], height, folds[1], width, folds[2] * channels, *after)
     # Joining the phases is several times faster than a transpose, and so is its gradient.
     phases = [
@@ -251,4 +251,4 @@ def _fold(x: Array, folds: Sequence[int], first_axis: int) -> Array:
         for phase in jnp.unstack(in_time, axis=first_axis + 2)
     ]
     # Without the barrier, XLA would copy the result once more on its way into a loop.
-    return barrier(jnp.concatenate(phases, axis=first_axis + 3))
+    return lax.optimization_barrier(jnp.concatenate(phases, axis=first_axis + 3))

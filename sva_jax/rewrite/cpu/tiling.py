@@ -31,7 +31,7 @@ class Geometry(NamedTuple):
 
     @property
     def output_lengths(self) -> tuple[int, ...]:
-        return tuple(map(Window.count, self.windows, self.lengths))
+        return tuple(map(Window.count, self.windows, self.lengths, strict=True))
 
 
 class Axis(NamedTuple):

@@ -61,7 +61,7 @@ def has_gradient(program: Program) -> bool:
         return True
     try:
         retraced(program, jax.grad(lambda *inputs: program.run(inputs)[0].sum()))
-    except (ValueError, NotImplementedError):
+    except ValueError, NotImplementedError:
         return False
     return True
 

@@ -43,7 +43,7 @@ def bridge_front(program: Program, *, keeps_values: bool) -> Program | None:
             return value
 
         def rule(equation: Equation, *inputs: Any) -> Sequence[Any]:
-            return [*map(crossed, equation.outvars, bind(equation, *inputs))]
+            return [*map(crossed, equation.outvars, bind(equation, *inputs), strict=True)]
 
         return flat.run([crossed(flat.inputs[0], clip), key], rule)[0]
 
