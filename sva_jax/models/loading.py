@@ -42,7 +42,8 @@ def load_model(
         spec: Replaces the checkpoint's way of making clips.
         class_names: Replaces the checkpoint's. Without any, classes are named by their numbers.
             X-CLIP takes any list, of any length.
-        dtype: "float32", or "bfloat16" to search and attack in it. Verdicts stay in float32.
+        dtype: "float32", or "bfloat16" to search and attack in it. Verdicts stay in float32,
+            and on a CPU so do the convolutional networks, which are faster that way.
         plain: Run the network as written, without the passes: the slow reference.
         protocol: Whose sampling, resize and normalisation to use. The paper's authors used one
             set for every model.

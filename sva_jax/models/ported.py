@@ -30,8 +30,10 @@ class Ported:
 
     @property
     def traits(self) -> Traits:
-        is_exact = self.is_twin or jnp.dtype(self.module.dtype) == jnp.float32
-        twin = None if is_exact else replace(self, is_twin=True)
+        is_reduced = not self.is_twin and jnp.dtype(self.module.dtype) != jnp.float32
+        # On a CPU, only a transformer gains by 16 bits.
+        gains = self.module.sizes or jax.default_backend() != "cpu"
+        twin = replace(self, is_twin=True) if is_reduced and gains else None
         return Traits(twin, self.plain, is_vetted=True, sketch=self._sketch, keeps_clips_apart=True)
 
     @property

@@ -45,9 +45,11 @@ def test_attacks_agree_with_and_without_the_passes(demo_model):
 
 
 @pytest.mark.slow
-def test_bfloat16_drives_the_attack_but_not_the_verdict(demo_model):
+def test_bfloat16_drives_the_attack_but_not_the_verdict(demo_model, monkeypatch):
     clips, labels = toys.motion_clips(demo_model.spec, 1)
     reduced = sva.load_model("demo", dtype="bfloat16")
+    assert (reduced.traits.twin is None) == (jax.default_backend() == "cpu")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     result = toys.attack(reduced, clips, "mog+fgsm", num_frames=4)
     assert relative_error(result.clean_logits, demo_model(clips)) < 1e-5
     assert relative_error(result.logits, demo_model(result.adversarial)) < 1e-5

@@ -167,3 +167,19 @@ def test_a_mask_does_not_make_everything_a_tie():
         return nn.max_pool(x, (4,), (4,)).sum()
 
     assert (jax.grad(fast(pooled))(x) == jax.grad(pooled)(x)).all()
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_16_bits_lose_only_their_own_rounding(dtype):
+    x, kernel = (one.astype(dtype) for one in (normal(1, 8, 16, 16, 32), normal(3, 3, 3, 32, 32)))
+
+    def with_gradients(form, *operands):
+        y, pull_back = jax.vjp(form, *operands)
+        return y, *pull_back(normal(*y.shape, seed=1).astype(dtype).astype(y.dtype))
+
+    actual = jax.jit(partial(with_gradients, fast(convolve)))(x, kernel)
+    exact = jax.jit(partial(with_gradients, convolve))(np.float32(x), np.float32(kernel))
+    assert {one.dtype for one in actual} == {np.dtype(dtype)}
+    assert (
+        max(map(relative_error, map(np.float32, actual), exact, strict=True)) < jnp.finfo(dtype).eps
+    )

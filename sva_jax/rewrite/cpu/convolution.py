@@ -14,6 +14,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from sva_jax.core.pixels import at_least_float32
 from sva_jax.rewrite.cpu import depthwise, tiled
 from sva_jax.rewrite.cpu.tiling import Geometry, Tiling, choose_tiling
 from sva_jax.rewrite.cpu.window import Window
@@ -35,8 +36,8 @@ def convolve(
     geometry = Geometry(x.shape[1:-1], windows, x.shape[-1], kernel.shape[-1], is_depthwise)
     if calls is None or is_depthwise:
         return _convolution.bind(x, kernel, call=_Call(geometry, precision))
-    tiling = choose_tiling(geometry, len(x), calls, x.dtype.itemsize)
-    transformed = tiled.transform_kernel(lax.stop_gradient(kernel), tiling)
+    tiling = choose_tiling(geometry, len(x), calls)
+    transformed = tiled.transform_kernel(at_least_float32(lax.stop_gradient(kernel)), tiling)
     return _convolution.bind(x, kernel, transformed, call=_Call(geometry, precision, tiling))
 
 
@@ -67,11 +68,17 @@ class _Call(NamedTuple):
         return (batch, *self.geometry.output_lengths, self.geometry.channels_out)
 
 
+def _in_32_bits(form: Callable[..., Array]) -> Callable[..., Array]:
+    """16 bits are too few for Winograd's transforms, which save more than 16 bits would."""
+    return lambda *xs, **static: form(*map(at_least_float32, xs), **static).astype(xs[0].dtype)
+
+
+@_in_32_bits
 def _on_cpu(x: Array, kernel: Array, transformed: Array | None = None, *, call: _Call) -> Array:
     if call.geometry.depthwise:
         form = depthwise.input_gradient if call.transposed else depthwise.convolve
         return form(x, kernel, call.geometry)
-    tiling = call.tiling or choose_tiling(call.geometry, len(x), 1, x.dtype.itemsize)
+    tiling = call.tiling or choose_tiling(call.geometry, len(x), 1)
     if transformed is None and tiling.is_winograd:
         # Transformed only once x is known, so that all layers share one piece of memory for it.
         x, kernel = lax.optimization_barrier((x, kernel))
@@ -105,10 +112,11 @@ def _natively(x: Array, kernel: Array, *_: Array, call: _Call) -> Array:
 
 
 def _kernel_gradient(x: Array, dy: Array, kernel: Any, call: _Call) -> Array:
+    @_in_32_bits
     def on_cpu(x: Array, dy: Array) -> Array:
         if call.geometry.depthwise:
             return depthwise.kernel_gradient(x, dy, call.geometry)
-        tiling = choose_tiling(call.geometry, len(x), 1, x.dtype.itemsize)
+        tiling = choose_tiling(call.geometry, len(x), 1)
         return tiled.kernel_gradient(x, dy, tiling)
 
     def natively(x: Array, dy: Array) -> Array:

@@ -13,7 +13,7 @@ from sva_jax.rewrite.cpu.window import Window
 # Flat or still parts of a video give equal activations, which Winograd's rounding pulls apart. So
 # values count as tied when they differ by this share of their channel's largest. Otherwise
 # noise would decide which pixel, and which frame, gets the gradient.
-_TIE = {4: 1.5e-6, 8: 3e-15}  # by bytes a value: about 13 roundings. 16 bits get no Winograd.
+_TIE = {4: 1.5e-6, 8: 3e-15}  # by bytes a value: about 13 roundings. 16 bits hide those.
 _MASKED = 1e3  # a larger size is taken for padding or a mask, such as -1e9, and sets no scale
 
 

@@ -126,11 +126,8 @@ class Tiling:
 
 
 @cache
-def choose_tiling(geometry: Geometry, batch: int, uses: int, itemsize: int) -> Tiling:
-    """The cheapest tiling. 16-bit floats have too few digits for Winograd's transforms."""
+def choose_tiling(geometry: Geometry, batch: int, uses: int) -> Tiling:
     direct = Tiling(geometry, (1, 1, 1))
-    if itemsize < 4:
-        return direct
     # Odd tiles along time fit the narrow windows of the temporal cone.
     options = [
         [1, *(tile for tile in tiles if _is_possible(axis.window, tile))]
