@@ -45,7 +45,7 @@ def traffic(program: str) -> list[tuple[str, bool, int]]:
             sizes[name] = sum(arrays[:1] if is_call else arrays)  # the second is its workspace
             if operation in _KERNELS:
                 read = sum(sizes.get(one, 0) for one in re.findall(r"%([^\s,]+)", operands))
-                is_product = is_call or "gemm" in found.string
+                is_product = is_call or bool(re.search("gemm|calls=%conv_", found.string))
                 kernels.append((name, is_product, sizes[name] + read))
     return kernels
 

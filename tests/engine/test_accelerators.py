@@ -5,11 +5,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import sva_jax as sva
 from sva_jax.engine import chunks
 from sva_jax.methods.names import METHODS
-from sva_jax.rewrite import fast
+from sva_jax.rewrite import fast, gpu_pooling
+from sva_jax.rewrite.cpu.window import Window
 from tests import toys
 
 
@@ -54,8 +57,31 @@ def test_only_the_cpu_gets_the_fast_forms(platform):
     gradient = jax.grad(fast(lambda v, x: nn.max_pool(conv.apply(v, x), (2, 2, 2)).sum()), (0, 1))
     text, is_native = export(gradient, [platform], variables, x), platform != "cpu"
     assert text.count("stablehlo.convolution") == 3 * is_native
-    assert ("select_and_scatter" in text) == is_native
+    assert ("select_and_scatter" in text) == (is_native and jax.default_backend() != "gpu")
     assert ("stablehlo.gather" in text) != is_native
+
+
+@st.composite
+def windows(draw):
+    size, stride = draw(st.integers(1, gpu_pooling.WIDEST)), draw(st.integers(1, 3))
+    return Window(size, stride, draw(st.tuples(*[st.integers(0, size - 1)] * 2)))
+
+
+@settings(max_examples=10)
+@given(st.tuples(windows(), windows(), windows()))
+def test_the_gpus_pooling_is_the_native_one_even_in_a_tie(windows):
+    windows, rng = (Window(1), *windows, Window(1)), np.random.default_rng(0)
+    x = np.float32(rng.integers(-3, 1, (2, 5, 6, 7, 3)))
+
+    def native(x):
+        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, *zip(*windows, strict=True))
+
+    def with_gradient(pool):
+        y, pull_back = jax.vjp(pool, x)
+        return pool(x), y, *pull_back(jnp.arange(y.size, dtype=y.dtype).reshape(y.shape))
+
+    ours = jax.jit(lambda: with_gradient(lambda x: gpu_pooling.max_pool(x, windows)))()
+    np.testing.assert_equal(*jax.device_get([ours, jax.jit(lambda: with_gradient(native))()]))
 
 
 def test_the_chunk_size_follows_the_devices_memory(monkeypatch):

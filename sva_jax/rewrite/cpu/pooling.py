@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from sva_jax.rewrite import gpu_pooling
 from sva_jax.rewrite.cpu.window import Window
 
 # Flat or still parts of a video give equal activations, which Winograd's rounding pulls apart. So
@@ -27,7 +28,11 @@ def max_pool(x: Array, windows: tuple[Window, ...]) -> Array:
             x = _max_along(lax.optimization_barrier(x), tolerance, axis, window)
         return x
 
-    return lax.platform_dependent(x, cpu=axis_by_axis, default=_natively(lax.max, -np.inf, windows))
+    otherwise = _natively(lax.max, -np.inf, windows)
+    # Not a third branch, which every other platform would have to trace.
+    if jax.default_backend() == "gpu" and max(one.size for one in windows) <= gpu_pooling.WIDEST:
+        otherwise = partial(gpu_pooling.max_pool, windows=windows)
+    return lax.platform_dependent(x, cpu=axis_by_axis, default=otherwise)
 
 
 @partial(jax.jit, static_argnames="windows")

@@ -16,6 +16,10 @@ def relu(x: Array) -> Array:
 @relu.defjvp
 def _relu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    y = lax.optimization_barrier(relu(x))
-    y, active = lax.optimization_barrier((y, y > 0))
+    y = relu(x)
+    if jax.default_backend() == "gpu":  # where the next kernel can compute y for itself
+        active = lax.optimization_barrier(y > 0)
+    else:
+        y = lax.optimization_barrier(y)
+        y, active = lax.optimization_barrier((y, y > 0))
     return y, lax.select(active, dx, lax.full_like(dx, 0))
