@@ -52,7 +52,7 @@ def traffic(program: str) -> list[tuple[str, bool, int]]:
 
 def compile_for(device: Any, model: sva.Classifier, work: str, batch: int) -> Any:
     def placed(x: Any) -> jax.ShapeDtypeStruct:
-        on_device = jax.sharding.SingleDeviceSharding(device)
+        on_device = jax.sharding.make_single_device_sharding(device)
         return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_device)
 
     attack = partial(sva.search_and_attack, num_frames=2, method=work)

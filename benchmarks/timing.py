@@ -20,17 +20,14 @@ class Runner:
     first_call: float | None = None
     answer: Any = None
     seconds: list[float] = field(default_factory=list)
-    extra_bytes: int = 0
 
     def warm_up(self) -> None:
         if self.first_call is None:
             self.first_call, self.answer = timed(self.work)
 
     def run(self) -> None:
-        with PeakMemory() as memory:
-            seconds, self.answer = timed(self.work)
+        seconds, self.answer = timed(self.work)
         self.seconds.append(seconds)
-        self.extra_bytes = max(self.extra_bytes, memory.peak - memory.start)
 
     @property
     def median(self) -> float:
@@ -43,7 +40,6 @@ class Runner:
             "high": max(self.seconds),
             "runs": len(self.seconds),
             "first_call": self.first_call,
-            "extra_bytes": self.extra_bytes,
         }
 
 

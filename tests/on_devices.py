@@ -24,7 +24,7 @@ def sharded_arrays():
     spec = sva.ClipSpec(num_frames=16, resize=8, crop=8)
     cases = [
         (toys.perceptron(), toys.clips(batch=16)),
-        (sva.load_model("demo"), toys.motion_clips(spec, 8)[0]),
+        (sva.load_model("demo"), draw_motions(spec, 8)[0]),
     ]
     for (model, clips), kind in zip(cases, (AxisType.Explicit, AxisType.Auto), strict=True):
         split = NamedSharding(jax.make_mesh((8,), ("clips",), (kind,)), PartitionSpec("clips"))

@@ -2,8 +2,9 @@
 
 import pytest
 
+import sva_jax as sva
 from benchmarks.speed.tables import markdown
-from benchmarks.speed.workload import Workload
+from benchmarks.speed.workload import Workload, relative_error
 
 
 @pytest.mark.exhaustive
@@ -24,7 +25,40 @@ def test_a_round_in_pytorch_gives_our_scores(torch):
 
     forms = "channels-last", "eager"
     (row,) = against_torch.searches(Workload("r3d_18", 4, 16), "fgsm", {"fri": 2}, forms, 2)
-    assert row["error"] < 1e-4 and row["torch"]["low"] <= row["torch"]["median"]
+    assert row["error"] < 1e-4
+
+
+@pytest.mark.slow
+def test_a_sample_of_pytorchs_trials_is_scaled_to_the_whole_search(torch):
+    from benchmarks.pytorch.attacks import Attacker
+    from benchmarks.speed.against_torch import _Round
+
+    def network(clips):
+        return clips.mean((2, 3, 4))
+
+    attacker = Attacker(network, network, torch.zeros(1, dtype=int))
+    sample = _Round(attacker, Workload("any", 32, 2), "fgsm")
+    sample.gradient.seconds, sample.halves[0].seconds, sample.halves[1].seconds = [100], [4], [12]
+    # Each half has 4 trials. Two rounds have 32 and 31, and the final attack counts as one.
+    assert sample.times(2) == {"low": 64 + 200, "median": 128 + 200, "high": 192 + 200}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.slow
+@pytest.mark.parametrize("shares", [True, False], ids=["best effort", "as published"])
+@pytest.mark.parametrize("attack", [sva.FGSM(), sva.PGD(random_start=False)], ids=["fgsm", "pgd"])
+def test_a_greedy_search_in_pytorch_is_ours(torch, attack, shares):
+    from benchmarks.pytorch.forms import to_torch
+    from benchmarks.speed.against_torch import _attacker
+
+    load = Workload("r3d_18", 8, 28)
+    ours = load.attack(sva.Method(sva.Greedy(sva.FRI()), attack), 2)
+    options = {"shares": shares, "batch": 1 + 3 * shares, "random_start": False}
+    frames, logits = _attacker(load, "eager", "eager", **options).greedy_fri(
+        to_torch(load.clips), ours.frames[0].tolist(), type(attack).__name__.lower()
+    )
+    assert frames == ours.frames[0].tolist()
+    assert relative_error(ours.logits, logits.cpu().numpy()) < 1e-3
 
 
 @pytest.mark.exhaustive

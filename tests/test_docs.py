@@ -8,7 +8,7 @@ from types import ModuleType
 import pytest
 
 import sva_jax as sva
-from tests import toys
+from sva_jax.datasets.motions import draw_motions
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_examples_run(page, tmp_path, monkeypatch, demo_model):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
-    sva.write_clip("archery.mp4", toys.motion_clips(demo_model.spec, 1)[0][0])
+    sva.write_clip("archery.mp4", draw_motions(demo_model.spec, 1)[0][0])
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(re.sub('"i3d"|"xclip"', '"demo"', code), vars(module))
     assert {"result", "scores", "folder"} & set(vars(module))

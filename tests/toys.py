@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import sva_jax as sva
-from sva_jax.datasets.motions import MOTIONS, draw_motion
 from sva_jax.engine.classifier import Traits
 
 SHAPE = (6, 4, 4, 3)
@@ -108,11 +107,6 @@ def attack(model, clips, method="mog+pgd", key=KEY, **options):
     options = {"num_frames": 2, "eps": 8 / 255, **options}
     labels = model(clips, KEY).argmax(-1)
     return sva.search_and_attack(model, clips, labels, key, method=method, **options)
-
-
-def motion_clips(spec, count, seed=0):
-    generator, labels = np.random.default_rng(seed), np.arange(count) % len(MOTIONS)
-    return np.stack([draw_motion(list(MOTIONS)[i], spec, generator) for i in labels]), labels
 
 
 def relative_error(actual, expected):

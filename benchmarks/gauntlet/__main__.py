@@ -13,7 +13,7 @@ from benchmarks.gauntlet.art_apgd import art_fools
 from benchmarks.gauntlet.contest import contest
 from benchmarks.gauntlet.disguises import DISGUISES
 from sva_jax.cli.startup import start_jax
-from sva_jax.datasets.motions import MOTIONS, draw_motion
+from sva_jax.datasets.motions import draw_motions
 
 
 def main() -> None:
@@ -30,8 +30,7 @@ def main() -> None:
     demo = sva.load_model("demo")
     # As a user's own Flax model, about which the engine knows nothing.
     model = dataclasses.replace(demo, apply_fn=demo.apply_fn.module.apply)
-    labels, generator = np.arange(options.clips) % len(MOTIONS), np.random.default_rng(2)
-    clips = np.stack([draw_motion(list(MOTIONS)[label], demo.spec, generator) for label in labels])
+    clips, labels = draw_motions(demo.spec, options.clips, seed=2)
     eps = options.levels / 255
 
     print("| Disguise | Clips | By hand | Default | Flagged | Routes | ART's APGD |")

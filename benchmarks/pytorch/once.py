@@ -14,5 +14,4 @@ if __name__ == "__main__":
         frames = np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)])
     clips = torch.tensor(frames[None], device=network.mean.device).permute(0, 4, 1, 2, 3) / 255
     labels = network(clips).argmax(1)
-    print("Attacking", file=sys.stderr, flush=True)
     print(Attacker(network, network, labels).mog_pgd(clips, 8).argmax().item())

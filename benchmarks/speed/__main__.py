@@ -20,18 +20,18 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch share
 
 import jax
 
-from benchmarks.speed import jax_alone, lanes, own_models, releases
+from benchmarks.speed import lanes, own_models
+from benchmarks.speed.cold_start import cold_start
 from benchmarks.speed.tables import Row, markdown
+from benchmarks.speed.throughput import throughput
 from benchmarks.speed.workload import CROPS, FURTHER_CROPS, Workload
 from sva_jax.files import staged
-from sva_jax.models.zoo import ZOO
 
 Rows = list[Row]
 Case = tuple[str, Callable[[], Rows]]
 
 _HAS_TORCH = all(map(find_spec, ["torch", "torchvision"]))
-_PAPERS_MODELS = ("i3d_r50", "r3d_18", "slowfast_r101")
-_GREEDY_FRAMES = {"fgsm": 8, "pgd": 2}  # every round costs about the same
+_SEARCHES = {"fgsm": {"fri": 8, "fri-g": 4}, "pgd": {"fri-g": 2}}  # with N
 
 
 def cases_with_torch(
@@ -41,7 +41,6 @@ def cases_with_torch(
 
     side, rounds, batch = CROPS[name], options.rounds, options.batch
     main = Workload(name, 16 if options.quick else 32, side, batch)
-    small = Workload(name, 8, side // 4)
     forms = ["eager", "channels-last"] + ["compiled"] * (not options.quick)
     yield (
         f"passes/{name}",
@@ -51,28 +50,15 @@ def cases_with_torch(
         return  # it was left out, and the rest needs its winners
     best = tuple(row["form"] for row in done[f"passes/{name}"])
     yield f"passes/{name}/mog+pgd", partial(races.mog_pgd, main, rounds, best)
-    yield f"agreement/{name}", partial(races.agreement, small)
     if options.quick:
-        yield (
-            f"searches/{name}/fgsm",
-            partial(races.searches, main, "fgsm", {"fri": 8}, best, batch),
-        )
         return
 
     winners = {"forward": [best[0]], "gradient": [best[1]]}
-    shapes = {
-        "batch": Workload(name, 32, side, 4 * batch),
-        "short": Workload(name, 16, side, batch),
-        "long": Workload(name, 64, side, batch),
-        "odd": Workload(name, 27, side - 11, batch),
-    }
-    for label, load in shapes.items():
-        yield f"shapes/{name}/{label}", partial(races.passes, load, rounds, winners)
-
+    larger = Workload(name, 32, side, 4 * batch)
+    yield f"passes/{name}/batch", partial(races.passes, larger, rounds, winners)
     # Without that case, PyTorch's trials might run in a slower way than they could.
-    for attack, count in _GREEDY_FRAMES.items() if f"shapes/{name}/batch" in done else ():
+    for attack, counts in _SEARCHES.items() if f"passes/{name}/batch" in done else ():
         trials_at_once = min(batch * (4 if _batching_pays(name, done) else 1), main.length // 2)
-        counts = {"fri": 8, "fri-g": options.greedy_frames or count}
         yield (
             f"searches/{name}/{attack}",
             partial(races.searches, main, attack, counts, best, trials_at_once),
@@ -92,50 +78,32 @@ def cases_of_every_model(options: argparse.Namespace) -> Iterator[Case]:
     from benchmarks.speed import training
 
     forms = ["eager", "channels-last"]
-    for name, side in (CROPS | FURTHER_CROPS).items():
-        if "gluoncv" in ZOO[name].variants and not find_spec("gluoncv"):
-            continue
-        if name in FURTHER_CROPS:
-            load = Workload(name, 32, side, options.batch)
-            yield f"models/{name}", partial(races.passes, load, options.rounds, {"gradient": forms})
-        for batch in (2, 8) if name in _PAPERS_MODELS else (2,):
-            load = Workload(name, 32, 112, batch * options.batch)  # the authors train at this size
-            yield f"training/{name}/{load.batch}", partial(training.step, load, options.rounds)
+    for name, side in FURTHER_CROPS.items() if find_spec("gluoncv") else ():
+        load = Workload(name, 32, side, options.batch)
+        yield f"models/{name}", partial(races.passes, load, options.rounds, {"gradient": forms})
+    for name in CROPS:
+        load = Workload(name, 32, 112, 2 * options.batch)  # the authors train at this size
+        yield f"training/{name}", partial(training.step, load, options.rounds)
 
 
 def _batching_pays(name: str, done: dict[str, Rows]) -> bool:
     """Whether PyTorch spends less on each clip in a batch four times as large."""
     one, four = (
         sum(row["torch"]["median"] for row in done[case])
-        for case in (f"passes/{name}", f"shapes/{name}/batch")
+        for case in (f"passes/{name}", f"passes/{name}/batch")
     )
     return four < 4 * one
 
 
-def cases_without_torch(name: str, options: argparse.Namespace) -> Iterator[Case]:
-    side, rounds = CROPS[name], options.rounds
-    yield f"gains/{name}", partial(jax_alone.gains, Workload(name, 8, side // 4), rounds)
-    if options.quick and _HAS_TORCH:
-        return
-    on_cpu = jax.default_backend() == "cpu"
-    load = Workload(name, 16, side // 2) if on_cpu else Workload(name, 32, side)
-    yield (
-        f"throughput/{name}",
-        partial(jax_alone.throughput, load, sorted({1, 4, options.batch}), rounds),
-    )
-    if options.quick:
-        return
-    if name == "i3d":
-        for length, batch in [(32, 1), (320, 1), (32, 16)]:
-            load = Workload(name, length, side, batch)
-            yield (
-                f"footprint/{name}/{length}x{batch}",
-                partial(jax_alone.footprint, load, "fri-g+pgd", 8),
-            )
-    if all(map(find_spec, ["av", "typer", "matplotlib"])):
-        from benchmarks.speed.cold_start import cold_start
-
-        yield f"cold/{name}", partial(cold_start, name, _HAS_TORCH)
+def cases_without_torch(options: argparse.Namespace) -> Iterator[Case]:
+    if jax.default_backend() != "cpu":
+        for name, side in CROPS.items():
+            load, batches = Workload(name, 32, side), sorted({1, options.batch})
+            yield f"throughput/{name}", partial(throughput, load, batches, options.rounds)
+    yield from own_models.cases(options.rounds)
+    if not options.quick:
+        yield from lanes.cases()
+        yield "cold/i3d", partial(cold_start, "i3d", _HAS_TORCH)
 
 
 def cases_of_transformers(options: argparse.Namespace) -> Iterator[Case]:
@@ -143,14 +111,6 @@ def cases_of_transformers(options: argparse.Namespace) -> Iterator[Case]:
         from benchmarks.speed import transformers
 
         yield from transformers.cases(options)
-
-
-def cases_against_a_release(options: argparse.Namespace) -> Iterator[Case]:
-    for name, side in (CROPS | FURTHER_CROPS).items():
-        load = Workload(name, 32, side // 2, options.batch)
-        for work in ("forward", "gradient", "mog+pgd", "fri+fgsm"):
-            measure = partial(releases.compare, options.against, load, work, options.rounds)
-            yield f"release/{name}/{work}", measure
 
 
 def _cpu_description() -> str:
@@ -179,8 +139,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], help="the cases whose names match these")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batch", type=int, default=1 if jax.default_backend() == "cpu" else 16)
-    parser.add_argument("--greedy-frames", type=int, help="N for both greedy searches")
-    parser.add_argument("--against", type=Path, help="a folder with an earlier release's source")
     parser.add_argument("--videos", type=Path, nargs="+", help="real ones, for auto on X-CLIP")
     options = parser.parse_args()
 
@@ -192,10 +150,7 @@ def main() -> None:
     done = results["cases"]
     groups = [cases_with_torch(name, options, done) for name in CROPS if _HAS_TORCH]
     groups += [cases_of_every_model(options)] if _HAS_TORCH and not options.quick else []
-    groups += [cases_of_transformers(options)]
-    groups += [cases_without_torch(name, options) for name in CROPS]
-    groups += [own_models.cases(options.rounds), lanes.cases()] if not options.quick else []
-    groups += [cases_against_a_release(options)] if options.against else []
+    groups += [cases_of_transformers(options), cases_without_torch(options)]
     for case, measure in (case for group in groups for case in group):
         if case not in done and any(re.search(pattern, case) for pattern in options.only):
             print(case, flush=True)

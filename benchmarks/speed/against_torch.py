@@ -14,6 +14,7 @@ from benchmarks.speed.tables import Row
 from benchmarks.speed.workload import Workload, relative_error, seeded_model
 from benchmarks.timing import Runner, race
 
+_SAMPLED_TRIALS = 8
 # Forward passes agree to rounding. A gradient also feels each ReLU that the rounding flips.
 _TOLERANCE = (
     {"forward": 1e-4, "gradient": 2e-3}
@@ -79,9 +80,9 @@ def mog_pgd(load: Workload, rounds: int, best: tuple[str, str]) -> list[Row]:
 def searches(
     load: Workload, attack: str, counts: dict[str, int], best: tuple[str, str], batch: int
 ) -> list[Row]:
-    """Ours in full, for each search and its N. PyTorch runs one round, which is multiplied.
+    """Ours in full, for each search and its N. PyTorch runs a sample of its trials.
 
-    Half of that round comes before our runs, and half after.
+    They all cost the same. Half of the sample comes before our runs, and half after.
     """
     sides = {
         "torch": _Round(_attacker(load, *best, batch=batch), load, attack),
@@ -94,8 +95,7 @@ def searches(
         ours[search] = Runner(work, first_call=seconds)
     before, after = zip(*(side.halves for side in sides.values()), strict=True)
     gradients = [side.gradient for side in sides.values() if side.gradient]
-    repeats = 3 if attack == "fgsm" else 1  # of the search that takes seconds, not minutes
-    for runner in [*before, *gradients, *ours.values(), *[ours["fri"]] * (repeats - 1), *after]:
+    for runner in [*before, *gradients, *ours.values(), *after]:
         runner.run()
 
     rows = []
@@ -103,25 +103,28 @@ def searches(
         rounds = counts[search] if search == "fri-g" else 1
         row = {"load": str(load), "work": f"{search}+{attack}, N = {counts[search]}"}
         row |= {"ours": runner.summary()} | {n: side.times(rounds) for n, side in sides.items()}
-        if attack == "fgsm":  # PGD's random starts differ, so `agreement` checks it instead
+        if attack == "fgsm":  # PGD's random starts differ, so a test checks it instead
             scores = np.concatenate([half.answer for half in sides["torch"].halves])
             tolerance = _TOLERANCE["gradient"]
-            row["error"] = checked_error(search, runner.answer.scores[0], scores, tolerance)
+            ours_there = np.asarray(runner.answer.scores[0])[sides["torch"].frames]
+            row["error"] = checked_error(search, ours_there, scores, tolerance)
         rows.append(row)
     return rows
 
 
 class _Round:
-    """PyTorch's trial attack on each frame of one clip."""
+    """PyTorch's trial attacks on some frames of one clip."""
 
     def __init__(self, attacker: Attacker, load: Workload, attack: str) -> None:
         clip, self._load = to_torch(load.clips[:1]), load
         known = attacker.shared_gradient(clip, attack)
         attacker.trials(clip, [0] * attacker.batch, "fgsm", None)  # compiles outside the timing
         self.gradient = None if known is None else Runner(finished(partial(attacker.mog, clip)))
+        count = min(load.length, max(_SAMPLED_TRIALS, 2 * attacker.batch))
+        self.frames = np.arange(count) * load.length // count
         self.halves = [
             Runner(finished(partial(attacker.trials, clip, frames.tolist(), attack, known)))
-            for frames in np.split(np.arange(load.length), 2)
+            for frames in np.split(self.frames, 2)
         ]
 
     def times(self, rounds: int) -> Row:
@@ -131,38 +134,9 @@ class _Round:
         gradients = rounds * self.gradient.median if self.gradient else 0
         spread = {"median": sum(halves) / 2, "low": min(halves), "high": max(halves)}
         return {
-            name: self._load.batch * (trials * 2 * seconds / length + gradients)
+            name: self._load.batch * (trials * 2 * seconds / len(self.frames) + gradients)
             for name, seconds in spread.items()
         }
-
-
-def agreement(load: Workload) -> list[Row]:
-    """Greedy searches on a small clip, without a random start, must agree, apart from ties."""
-    rows = []
-    for name, attack in {"fgsm": sva.FGSM(), "pgd": sva.PGD(random_start=False)}.items():
-        with jax.default_matmul_precision("highest"):
-            ours = load.attack(sva.Method(sva.Greedy(sva.FRI()), attack), 2)
-        for side, shares in {"best effort": True, "as published": False}.items():
-            attacker = _attacker(
-                load, "eager", "eager", shares=shares, batch=1 + 3 * shares, random_start=False
-            )
-            torch.backends.cudnn.allow_tf32 = False
-            frames, logits = attacker.greedy_fri(
-                to_torch(load.clips), ours.frames[0].tolist(), name
-            )
-            if frames != ours.frames[0].tolist():
-                raise AssertionError(f"PyTorch {side} chose frames {frames}, we {ours.frames[0]}.")
-            error = checked_error(name, ours.logits, logits.cpu().numpy(), 1e-3)
-            rows.append(
-                {
-                    "load": str(load),
-                    "work": f"fri-g+{name}",
-                    "against": side,
-                    "frames": frames,
-                    "error": error,
-                }
-            )
-    return rows
 
 
 def dense_pgd(load: Workload, rounds: int) -> list[Row]:

@@ -16,7 +16,12 @@ from benchmarks.speed.workload import seeded_model
 from benchmarks.timing import PeakMemory
 
 SVA = ["-c", "from sva_jax.cli.main import main; main()"]
-_SECONDS_TO_PEAK = 20  # XLA allocates once, and the first trial attacks touch all of it
+_RUNS = {  # in this order, with one cache
+    "auto, N = 8, empty cache": [],
+    "auto, another N and eps": ["--frames", "3", "--eps", "4/255"],
+    "mog+pgd, N = 8, first use": ["--method", "mog+pgd"],
+    "mog+pgd again": ["--method", "mog+pgd"],
+}
 
 
 def cold_start(name: str, with_torch: bool) -> list[Row]:
@@ -26,13 +31,7 @@ def cold_start(name: str, with_torch: bool) -> list[Row]:
         sva.write_clip(video, np.random.default_rng(0).integers(0, 256, model.spec.shape, np.uint8))
         command = [*SVA, "attack", video]
         command += ["--model", name, "--weights", "random", "--out", folder / "out", "--overwrite"]
-        rows = {
-            "mog+pgd, first run": _run([*command, "--method", "mog+pgd"], folder),
-            "mog+pgd, cache warm": _run([*command, "--method", "mog+pgd"], folder),
-            "fri-g+pgd, first run, stopped early": _run(
-                [*command, "--method", "fri-g+pgd"], folder, stop=True
-            ),
-        }
+        rows = {work: _run([*command, *options], folder) for work, options in _RUNS.items()}
         if with_torch:
             import torch
 
@@ -44,21 +43,14 @@ def cold_start(name: str, with_torch: bool) -> list[Row]:
     return [{"load": name, "work": work, **row} for work, row in rows.items()]
 
 
-def _run(arguments: list[Any], cache: Path, *, stop: bool = False) -> Row:
+def _run(arguments: list[Any], cache: Path) -> Row:
     environment = {**os.environ, "SVA_CACHE": str(cache)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    start, before_attack, errors = time.perf_counter(), None, []
     pipes: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    start = time.perf_counter()
     process = subprocess.Popen([sys.executable, *arguments], env=environment, **pipes)
-    with process, PeakMemory(process.pid) as memory:
-        for line in process.stderr:
-            errors.append(line)
-            if line.startswith("Attacking"):
-                before_attack = time.perf_counter() - start
-                if stop:
-                    time.sleep(_SECONDS_TO_PEAK)
-                    process.kill()
-    if before_attack is None or (process.returncode and not stop):
-        raise RuntimeError("".join(errors))
-    total = None if stop else time.perf_counter() - start
-    return {"before_attack": before_attack, "total": total, "bytes": memory.peak}
+    with PeakMemory(process.pid) as memory:
+        errors = process.communicate()[1]
+    if process.returncode:
+        raise RuntimeError(errors)
+    return {"total": time.perf_counter() - start, "bytes": memory.peak}

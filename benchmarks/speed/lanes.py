@@ -10,7 +10,7 @@ from jax import Array
 
 import sva_jax as sva
 from benchmarks.speed.tables import Row
-from sva_jax.datasets.motions import MOTIONS, draw_motion
+from sva_jax.datasets.motions import draw_motions
 
 _CLIPS, _LANES, _EPS = 256, 16, 3 / 255
 _WORKS = {
@@ -39,8 +39,7 @@ def _idling(work: str) -> list[Row]:
 
     counted.traits = demo.traits._replace(keeps_clips_apart=False)
     model = dataclasses.replace(demo, apply_fn=counted)
-    labels, generator = np.arange(_CLIPS) % len(MOTIONS), np.random.default_rng(3)
-    clips = np.stack([draw_motion(list(MOTIONS)[label], demo.spec, generator) for label in labels])
+    clips, labels = draw_motions(demo.spec, _CLIPS, seed=3)
     row = {"load": f"demo, {_CLIPS} clips", "work": work}
     for name, lanes in {"alone": 1, "together": _LANES}.items():
         passes.clear()

@@ -25,10 +25,6 @@ def _gigabytes(size: int | None) -> str:
     return "" if size is None else f"{size / 1e9:.1f}"
 
 
-def _megabytes(size: int) -> str:
-    return f"{size / 1e6:.0f}"
-
-
 def _both(row: Row, other: str, figure: str, show: Callable[[Any], str]) -> str:
     return " / ".join(show(row[side].get(figure)) or "-" for side in ("ours", other))
 
@@ -49,7 +45,6 @@ _RACE = {
     "Ratio": lambda row: _ratio(row, "torch"),
     "PyTorch's form": lambda row: row["form"],
     "Our first call, s": lambda row: _seconds(row["ours"]["first_call"]),
-    "Extra GB, ours / PyTorch": lambda row: _both(row, "torch", "extra_bytes", _gigabytes),
     **_ERROR,
 }
 _WITH_EAGER = {
@@ -70,16 +65,6 @@ TABLES: dict[str, tuple[str, dict[str, Callable[[Row], Any]]]] = {
             **_times_of("ours", "plain"),
             "Gain": lambda row: _ratio(row, "plain"),
             "First call, ours / plain, s": lambda row: _both(row, "plain", "first_call", _seconds),
-            **_ERROR,
-        },
-    ),
-    "release": (
-        "Against an earlier release",
-        {
-            **_WORK,
-            **_times_of("ours", "earlier"),
-            "Compiling, ours / earlier, s": lambda row: _both(row, "earlier", "compile", _seconds),
-            "Temporary MB, ours / earlier": lambda row: _both(row, "earlier", "bytes", _megabytes),
             **_ERROR,
         },
     ),
@@ -110,27 +95,8 @@ TABLES: dict[str, tuple[str, dict[str, Callable[[Row], Any]]]] = {
             "First call, s": lambda row: _both(row, "torch", "first_call", _seconds),
         },
     ),
-    "shapes": ("Other shapes", _RACE),
-    "models": ("The other models, against their publishers' classes", _WITH_EAGER),
+    "models": ("The paper's networks, against their publishers' classes", _WITH_EAGER),
     "training": ("A step of fine-tuning", _WITH_EAGER),
-    "agreement": (
-        "Whole searches agree",
-        {
-            **_WORK,
-            "PyTorch": lambda row: row["against"],
-            "Frames on both sides": lambda row: row["frames"],
-            **_ERROR,
-        },
-    ),
-    "gains": (
-        "Where the gradient's speed comes from",
-        {
-            **_LOAD,
-            **_times_of("ours", "without jit", "plain"),
-            "Gain of jit": lambda row: _ratio(row, "without jit"),
-            "Gain of the fast forms": lambda row: _ratio(row, "plain"),
-        },
-    ),
     "bfloat16": (
         "The gradient in bfloat16",
         {**_LOAD, **_times_of("ours", "ours, bfloat16", "PyTorch", "PyTorch, bfloat16")},
@@ -154,19 +120,10 @@ TABLES: dict[str, tuple[str, dict[str, Callable[[Row], Any]]]] = {
             "Fooled, one / 16": lambda row: "{alone[fooled]} / {together[fooled]}".format(**row),
         },
     ),
-    "footprint": (
-        "Compile time, and the memory that XLA plans",
-        {
-            **_WORK,
-            "Tracing and compiling, s": lambda row: _seconds(row["compile"]),
-            "GB": lambda row: _gigabytes(row["bytes"]),
-        },
-    ),
     "cold": (
-        "One video in a new process, N = 8",
+        "One video in a new process",
         {
             **_WORK,
-            "Before the attack, s": lambda row: _seconds(row["before_attack"]),
             "In all, s": lambda row: _seconds(row["total"]),
             "Peak GB": lambda row: _gigabytes(row["bytes"]),
         },
@@ -178,9 +135,7 @@ def markdown(results: dict[str, Any]) -> str:
     lines = ["; ".join(f"{name} {value}" for name, value in results["setting"].items()) + "."]
     for table, (title, columns) in TABLES.items():
         cases = [rows for case, rows in results["cases"].items() if case.split("/")[0] == table]
-        rows = sorted(
-            (row for rows in cases for row in rows), key=lambda row: row["load"][:3], reverse=True
-        )
+        rows = [row for rows in cases for row in rows]
         if rows:
             cells = [list(columns), ["---"] * len(columns)]
             cells += [[str(cell(row)) for cell in columns.values()] for row in rows]

@@ -24,14 +24,14 @@ from benchmarks.speed.workload import Workload
 from benchmarks.timing import Runner, race, timed
 
 _STEPS = 20
+_LEVELS = 2, 1
 _PROCESSOR = {"size": 224, "image_mean": 0.45, "image_std": 0.225}
 
 
 def cases(options: argparse.Namespace) -> Iterator[tuple[str, Callable[[], list[Row]]]]:
     for name in ("xclip", "videomae", "timesformer"):
         yield f"transformers/{name}", partial(gradient, name, options.rounds)
-    for name in ("swin3d_t", "s3d"):
-        yield f"from_torch/{name}", partial(overhead, name, options.rounds)
+    yield "from_torch/swin3d_t", partial(overhead, Workload("swin3d_t", 8, 112), options.rounds)
     if options.videos:
         yield "sketch/xclip", partial(auto_on_xclip, options.videos)
 
@@ -90,11 +90,10 @@ def gradient(name: str, rounds: int) -> list[Row]:
     return rows
 
 
-def overhead(name: str, rounds: int) -> list[Row]:
+def overhead(load: Workload, rounds: int) -> list[Row]:
     """A long attack through `from_torch`, against its bare passes."""
     torch.manual_seed(0)
-    module = torchvision.models.get_model(name).eval().requires_grad_(False).to(DEVICE)
-    load = Workload(name, *((8, 112) if name == "swin3d_t" else (16, 224)))
+    module = torchvision.models.get_model(load.name).eval().requires_grad_(False).to(DEVICE)
     clips = torch.tensor(np.asarray(load.clips), device=DEVICE).movedim(-1, 1).contiguous()
     method, model = sva.Method(sva.Uniform(), sva.PGD(steps=_STEPS)), sva.from_torch(module)
 
@@ -127,7 +126,7 @@ def auto_on_xclip(videos: list[Path]) -> list[Row]:
         return timed(partial(sva.search_and_attack, *inputs, num_frames=1, eps=eps))
 
     first_calls, rows = {side: attack(side, 0, 0.0)[0] for side in models}, []
-    for levels in (2, 1):
+    for levels in _LEVELS:
         runs = [{side: attack(side, n, levels / 255) for side in models} for n in range(len(clips))]
         row: Row = {"load": f"xclip, {len(clips)} videos", "work": f"auto, eps {levels}/255"}
         for side in models:

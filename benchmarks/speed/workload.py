@@ -11,9 +11,7 @@ import numpy as np
 import sva_jax as sva
 
 CROPS = {"r3d_18": 112, "i3d": 224}
-FURTHER_CROPS = {"r2plus1d_18": 112} | dict.fromkeys(
-    ["i3d_r50", "slowfast_r50", "slowfast_r101", "ircsn_152"], 224
-)
+FURTHER_CROPS = {"i3d_r50": 224, "slowfast_r101": 224}  # the paper's own networks
 
 
 @cache

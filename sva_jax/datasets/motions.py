@@ -20,6 +20,12 @@ MOTIONS = {
 }
 
 
+def draw_motions(spec: ClipSpec, count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Clips that take the classes in turn, and their labels."""
+    generator, labels = np.random.default_rng(seed), np.arange(count) % len(MOTIONS)
+    return np.stack([draw_motion([*MOTIONS][label], spec, generator) for label in labels]), labels
+
+
 def draw_motion(
     motion: str,
     spec: ClipSpec,

@@ -118,12 +118,7 @@ def _opened(
 def _as_data(function: Callable[[Any], Any], example: Any) -> Partial:
     """The function as a pytree, whose leaves are the arrays that it closes over."""
     program, structure = record(function, example)
-    opened = program.opened()
-
-    def run(*inputs: Any) -> Any:
-        return structure.unflatten(map(jnp.asarray, opened.run(jax.tree.leaves(inputs))))
-
-    return Partial(run, *program.constants.values())
+    return program.as_function(structure)
 
 
 def _take(rows: Any, places: Any) -> Any:

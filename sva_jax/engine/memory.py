@@ -12,7 +12,6 @@ from sva_jax.rewrite import twins
 from sva_jax.rewrite.hoisting import dependent
 from sva_jax.rewrite.program import Program, bytes_of, nested, record, trace, variables
 
-_LIVE_AT_ONCE = 3  # arrays as large as the largest: a layer's input and output, and a shortcut
 # A model outside JAX shows no program, and has only the quarter of a GPU that JAX leaves.
 _OPAQUE = 512  # times the clip
 _WHOLE_CLIPS, _REGIONS = 2, 9  # that a search holds: the clip and its gradient, and its state
@@ -39,11 +38,14 @@ def search_bytes(like: Any, count: int) -> int:
 
 
 def _transient(program: Program, like: Any, is_opaque: bool) -> int:
+    """The clip, and all that the largest operation reads and writes."""
     clip = like.size * like.dtype.itemsize
     if is_opaque:
         return _OPAQUE * clip
-    largest = max(map(bytes_of, _made_by(nested(program.equations))), default=0)
-    return clip + _LIVE_AT_ONCE * largest
+    equations = [*nested(dependent(program, program.inputs))]
+    made = set(_made_by(equations))  # so not the weights, which all clips share
+    steps = (made.intersection(variables([*one.invars, *one.outvars])) for one in equations)
+    return clip + max((sum(map(bytes_of, arrays)) for arrays in steps), default=0)
 
 
 def _made_by(equations: Iterable[Any]) -> Iterable[Any]:

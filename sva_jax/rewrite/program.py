@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.tree_util import Partial
 
 Equation = JaxprEqn
 Rule = Callable[..., Sequence[Any]]  # (equation, *inputs) to the equation's outputs
@@ -51,6 +53,15 @@ class Program(NamedTuple):
                 outputs = rule(equation, *read(equation.invars))
             values.update(zip(equation.outvars, outputs, strict=True))
         return read(self.outputs)
+
+    def as_function(self, structure: Any, *, jit: bool = False) -> Partial:
+        """A function of pytrees. It is a pytree itself, whose leaves are the constants."""
+        opened = self.opened()
+
+        def run(*inputs: Any) -> Any:
+            return structure.unflatten(map(jnp.asarray, opened.run(jax.tree.leaves(inputs))))
+
+        return Partial(jax.jit(run) if jit else run, *self.constants.values())
 
     def opened(self) -> Program:
         """With its constants as its first inputs."""

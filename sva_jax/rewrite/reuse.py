@@ -47,7 +47,7 @@ def prepared(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]
     All work on the function's closure alone, such as transforming its kernels, is done now.
     """
     program, structure = trace(function, *examples)
-    return _as_function(hoist(_with_fast_forms(program)), structure, _can_jit(program))
+    return hoist(_with_fast_forms(program)).as_function(structure, jit=_can_jit(program))
 
 
 def editable(
@@ -83,7 +83,7 @@ def editable(
     def editor(clip: Array) -> Callable[[Array, Array], Array]:
         constants = {**edited.constants, clip_input: clip}
         rest = hoist(edited._replace(constants=constants, inputs=edit_inputs))
-        logits = _as_function(rest, structure, can_jit)
+        logits = rest.as_function(structure, jit=can_jit)
         return lambda frames, pixels: logits(jnp.asarray(frames, jnp.int32), pixels)
 
     of_edit = edited._replace(inputs=edit_inputs, equations=dependent(edited, edit_inputs))
@@ -123,16 +123,9 @@ def _traced_with(program: Program, rule: Rule) -> Program:
 
 
 def _can_jit(program: Program) -> bool:
-    """A derivative rule may close over the weights unseen, and JAX refuses that inside a jit."""
+    """Under jit, every loop that calls the program shares its trace and its derivative's.
+
+    But a derivative rule may close over the weights unseen, and JAX refuses that inside a jit.
+    """
     calls = (e for e in nested(program.equations) if e.primitive.name in CUSTOM_CALLS)
     return all(map(is_relu, calls))
-
-
-def _as_function(program: Program, structure: Any, can_jit: bool) -> Callable[..., Any]:
-    """Under jit, every loop that calls the program shares its trace and its derivative's."""
-    opened = program.opened()
-
-    def run(*inputs: Any) -> Any:
-        return structure.unflatten(opened.run(jax.tree.leaves(inputs)))
-
-    return partial(jax.jit(run) if can_jit else run, *program.constants.values())

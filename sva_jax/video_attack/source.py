@@ -70,7 +70,7 @@ class Source:
             "frames": self._first_places[chosen],
             "mask": found.mask[self._sources],
             "scores": found.scores[self._sources],
-            "adversarial": self._sampled.clip_after(changes),
+            "adversarial": judged if self._crf is None else self._sampled.clip_after(changes),
             **verdict._asdict(),
         }
         result = jax.device_get(dataclasses.replace(found, **as_clip))

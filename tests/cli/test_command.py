@@ -21,6 +21,7 @@ from matplotlib.image import imread
 import sva_jax as sva
 from sva_jax import files
 from sva_jax.core.classes import find_class
+from sva_jax.datasets.motions import draw_motions
 from sva_jax.runs import programs
 from sva_jax.runs.eps import parse_eps
 from tests import toys
@@ -31,7 +32,7 @@ DEMO = ("--model", "demo", "--frames", 2, "--eps", "8/255")
 @pytest.fixture
 def video(tmp_path, demo_model):
     """Moves left, and is longer and larger than a clip."""
-    clip = toys.motion_clips(sva.ClipSpec(num_frames=20, resize=40, crop=40), 1)[0][0]
+    clip = draw_motions(sva.ClipSpec(num_frames=20, resize=40, crop=40), 1)[0][0]
     sva.write_clip(tmp_path / "my [bold]$x^$ clip.mkv", clip)
     return tmp_path / "my [bold]$x^$ clip.mkv"
 

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import sva_jax as sva
+from sva_jax.datasets.motions import draw_motions
 from sva_jax.video import clips
-from tests import toys
 
 ATTACK = ("--model", "demo", "--frames", "2", "--method", "mog+fgsm")
 NAME = """-a b#%d $x^$ [red]{c}'"<i>跳舞ش"""
@@ -23,7 +23,7 @@ NAME = """-a b#%d $x^$ [red]{c}'"<i>跳舞ش"""
 
 @pytest.fixture
 def video(tmp_path, demo_model):
-    sva.write_clip(tmp_path / f"{NAME}.mkv", toys.motion_clips(demo_model.spec, 1)[0][0])
+    sva.write_clip(tmp_path / f"{NAME}.mkv", draw_motions(demo_model.spec, 1)[0][0])
     return tmp_path / f"{NAME}.mkv"
 
 

@@ -182,9 +182,8 @@ def test_the_official_split_files(real_clips):
 @pytest.mark.slow
 @pytest.mark.tfds
 def test_a_real_tfds_dataset(tfds, tmp_path):
-    from tests import toys
 
-    clips, labels = toys.motion_clips(ZOO["demo"].preprocessing.spec, 3)
+    clips, labels = draw_motions(ZOO["demo"].preprocessing.spec, 3)
 
     class Motions(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sva_jax as sva
+from sva_jax.datasets.motions import draw_motions
 from sva_jax.engine.chunks import choose_chunks
 from sva_jax.models.weights.torch_file import read_torch_file
 from sva_jax.models.zoo import ASSETS
@@ -20,14 +21,14 @@ from tests.toys import relative_error
 
 
 def test_the_demo_model_is_small_and_classifies_new_clips(demo_model):
-    clips, labels = toys.motion_clips(demo_model.spec, 48, seed=12345)
+    clips, labels = draw_motions(demo_model.spec, 48, seed=12345)
     assert (demo_model(clips).argmax(-1) == labels).mean() > 0.9
     assert (ASSETS / "demo.safetensors").stat().st_size < 1e6
 
 
 @pytest.mark.slow
 def test_a_batch_judged_in_chunks_gives_each_clips_own_logits(demo_model):
-    clips = toys.motion_clips(demo_model.spec, 7)[0]
+    clips = draw_motions(demo_model.spec, 7)[0]
     assert choose_chunks(clips.shape, None, lambda: 2**60).clips < len(clips)
     alone = np.concatenate([demo_model(clip[None]) for clip in clips])
     assert relative_error(demo_model(clips), alone) < 1e-5
@@ -36,7 +37,7 @@ def test_a_batch_judged_in_chunks_gives_each_clips_own_logits(demo_model):
 @pytest.mark.exhaustive
 @pytest.mark.slow
 def test_attacks_agree_with_and_without_the_passes(demo_model):
-    clips = toys.motion_clips(sva.ClipSpec(num_frames=16, resize=15, crop=15), 1)[0]
+    clips = draw_motions(sva.ClipSpec(num_frames=16, resize=15, crop=15), 1)[0]
     models = demo_model, sva.load_model("demo", plain=True)
     ours, plain = (toys.attack(model, clips / np.float32(255), "fri-g+fgsm") for model in models)
     assert (ours.frames == plain.frames).all()
@@ -46,7 +47,7 @@ def test_attacks_agree_with_and_without_the_passes(demo_model):
 
 @pytest.mark.slow
 def test_bfloat16_drives_the_attack_but_not_the_verdict(demo_model, monkeypatch):
-    clips, labels = toys.motion_clips(demo_model.spec, 1)
+    clips, labels = draw_motions(demo_model.spec, 1)
     reduced = sva.load_model("demo", dtype="bfloat16")
     assert (reduced.traits.twin is None) == (jax.default_backend() == "cpu")
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")

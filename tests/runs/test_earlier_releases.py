@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import sva_jax as sva
+from sva_jax.datasets.motions import draw_motions
 from tests import toys
 from tests.toys import records
 
@@ -75,7 +76,7 @@ def test_a_fine_tuning_of_0_3_opens_and_goes_on(tmp_path, demo_model):
     folder = stored("release_0.3.0/finetuning", tmp_path)
     (first,) = json.loads((folder / "history.json").read_text())["epochs"]
     model = sva.load_model(weights=folder / "model.safetensors")
-    clips, labels = toys.motion_clips(model.spec, 4)
+    clips, labels = draw_motions(model.spec, 4)
     assert model.spec == demo_model.spec and (model(clips).argmax(-1) == labels).all()
 
     options = {"model": "demo", "data": {"kind": "motions", "count": 8}, "train": "head"}

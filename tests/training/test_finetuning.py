@@ -12,13 +12,13 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 import sva_jax as sva
+from sva_jax.datasets.motions import draw_motions
 from sva_jax.datasets.videos import Generated, Video
 from sva_jax.runs.config_files import read_config
 from sva_jax.training.augmenting import training_batches
 from sva_jax.training.config import Config
 from sva_jax.training.recycling import recycling
 from sva_jax.training.splits import training_and_validation
-from tests import toys
 
 SETTINGS = {"model": "demo", "batch_size": 4, "flip": False, "learning_rate": 0.02, "epochs": 4}
 NAMES = {0: "West", 1: "east"}
@@ -28,7 +28,7 @@ NAMES = {0: "West", 1: "east"}
 def videos(tmp_path_factory):
     root = tmp_path_factory.mktemp("training")
     spec = sva.ClipSpec(num_frames=18, resize=32, crop=32)
-    for index, (clip, label) in enumerate(zip(*toys.motion_clips(spec, 48), strict=True)):
+    for index, (clip, label) in enumerate(zip(*draw_motions(spec, 48), strict=True)):
         if label in NAMES:
             sva.write_clip(
                 root / ("train" if index < 32 else "test") / NAMES[label] / f"{index}.mkv", clip

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sva_jax as sva
+from sva_jax.datasets.motions import draw_motions
 from sva_jax.rewrite import editable
 from sva_jax.video import decoding
 from sva_jax.video.clips import sample_clips
@@ -91,7 +92,7 @@ def test_a_saved_video_keeps_its_timing_and_gives_the_reported_logits(
 
 
 def test_editing_a_frame_that_is_sampled_twice_keeps_the_cone_exact():
-    frames = toys.motion_clips(sva.ClipSpec(num_frames=20, resize=20, crop=20), 1)[0][0]
+    frames = draw_motions(sva.ClipSpec(num_frames=20, resize=20, crop=20), 1)[0][0]
     spec = sva.ClipSpec(num_frames=32, resize=8, crop=8)
     source = Source(toys.convolutional(), Footage.of(frames).sample(spec, keep_pictures=True))
     clean, new = source.frames / np.float32(255), noise(1, 32, 32) / np.float32(255)
@@ -120,7 +121,7 @@ def test_the_command_saves_the_whole_video(run, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("size", [(32, 32), (31, 33)])
 def test_a_higher_crf_loses_more_and_repeats_exactly(size):
-    clip = toys.motion_clips(sva.ClipSpec(num_frames=8, resize=40, crop=40), 1)[0][0]
+    clip = draw_motions(sva.ClipSpec(num_frames=8, resize=40, crop=40), 1)[0][0]
     clip = clip[:, : size[0], : size[1]]
     low, high = (np.abs(sva.compress(clip, crf).astype(int) - clip).mean() for crf in (10, 45))
     assert 0 < low < 8 and low < high

@@ -28,11 +28,10 @@ def max_pool(x: Array, windows: tuple[Window, ...]) -> Array:
             x = _max_along(lax.optimization_barrier(x), tolerance, axis, window)
         return x
 
-    otherwise = _natively(lax.max, -np.inf, windows)
     # Not a third branch, which every other platform would have to trace.
     if jax.default_backend() == "gpu" and max(one.size for one in windows) <= gpu_pooling.WIDEST:
-        otherwise = partial(gpu_pooling.max_pool, windows=windows)
-    return lax.platform_dependent(x, cpu=axis_by_axis, default=otherwise)
+        return gpu_pooling.max_pool(x, windows)
+    return lax.platform_dependent(x, cpu=axis_by_axis, default=_natively(lax.max, -np.inf, windows))
 
 
 @partial(jax.jit, static_argnames="windows")
