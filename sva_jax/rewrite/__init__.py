@@ -1,4 +1,4 @@
-"""Passes over a model's program that make it faster. docs/passes.md explains them."""
+"""Passes over a model's program that make it faster. docs/rewrites.md explains them."""
 
 from sva_jax.rewrite.forms import fast
 from sva_jax.rewrite.reuse import editable, prepared

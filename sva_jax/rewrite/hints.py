@@ -1,6 +1,6 @@
 """Marks with which a model says what a sketch may neglect. Everywhere else they do nothing.
 
-A sketch is an approximate temporal cone: see docs/passes.md.
+A sketch is an approximate temporal cone: see docs/rewrites.md.
 """
 
 from jax import Array

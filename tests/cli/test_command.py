@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import av
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -283,8 +284,15 @@ def test_a_traced_program_is_kept_until_anything_changes(tmp_path, monkeypatch, 
     monkeypatch.setattr("jax.local_devices", lambda: [device])
     assert (scaled(2), scaled(2), len(traces)) == (4, 4, 7)
 
+    monkeypatch.setattr(programs, "_source_digest", lambda: "another release's")
+    assert (scaled(2), scaled(2), len(traces)) == (4, 4, 8)
+    monkeypatch.setattr("flax.__version__", "99")
+    assert (scaled(2), scaled(2), len(traces)) == (4, 4, 9)
+    with jax.default_matmul_precision("bfloat16"):
+        assert (scaled(2), scaled(2), len(traces)) == (4, 4, 10)
+
     monkeypatch.setattr(sva, "_imported_at", 0)  # as if the source had been edited since
-    assert (scaled(5), scaled(5), len(traces)) == (10, 10, 9)
+    assert (scaled(5), scaled(5), len(traces)) == (10, 10, 12)
 
 
 def test_the_programs_unused_the_longest_make_room(tmp_path, monkeypatch):

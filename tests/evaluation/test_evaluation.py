@@ -45,10 +45,12 @@ def unbroken(videos, tmp_path_factory):
 def test_a_shared_search_gives_what_each_setting_gives_alone(names):
     clips, settings = toys.clips(), [(sva.as_method(name), n) for name in names for n in (3, 2)]
     shared = sweep(MODEL, clips, MODEL(clips).argmax(-1), KEY, settings=settings, eps=8 / 255)
-    alone = toys.attack(MODEL, clips, names[-1], num_frames=2)
-    last = jax.tree.map(lambda x: x[:, -1], vars(shared))
-    assert (last["frames"][:, 2] == -1).all()
-    chex.assert_trees_all_close({**last, "frames": last["frames"][:, :2]}, vars(alone), atol=1e-4)
+    for place, (method, count) in enumerate(settings):
+        own = {name: values[:, place] for name, values in vars(shared).items()}
+        alone = toys.attack(MODEL, clips, method, num_frames=count)
+        assert (own["frames"][:, count:] == -1).all()
+        own["frames"] = own["frames"][:, :count]
+        chex.assert_trees_all_close(own, vars(alone), atol=1e-4)
 
 
 def test_records_describe_the_saved_clips(videos, tmp_path):
