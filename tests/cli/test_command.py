@@ -102,6 +102,12 @@ def test_attack_saves_what_it_reports(run, video, tmp_path, demo_model):
     assert imread(folder / "summary.png").std() > 0.1
 
 
+def test_a_set_effort_never_stops_early(run, video, tmp_path, monkeypatch):
+    monkeypatch.setattr("sva_jax.cli.attack.attack_and_save", attack := Mock())
+    assert run("attack", video, *DEMO, "--effort", 7, "--out", tmp_path)[0] == 0
+    assert attack.call_args.args[2].method == sva.Auto(7, margin=None)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.slow
 def test_the_fewest_frames_and_a_set_effort(run, video, tmp_path):

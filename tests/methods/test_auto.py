@@ -134,3 +134,14 @@ def test_fewest_frames_is_exact_on_a_linear_model(targeted):
 def test_bad_settings(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_apgd_returns_its_best_step_and_not_its_last():
+    def apply_fn(_, clips):
+        """The loss peaks a little above grey. A step of eps overshoots, and loses."""
+        distance = jnp.square(clips - 0.51).mean(axis=(1, 2, 3, 4))
+        return jnp.stack([jnp.ones_like(distance), -distance], axis=1)
+
+    model, clips = toys.vetted(sva.Classifier(apply_fn, ())), np.full((1, 2, 2, 2, 3), 0.5, "f")
+    result = toys.attack(model, clips, sva.Method(sva.Dense(), sva.APGD(1)), eps=0.2)
+    assert result.logits[0, 1] >= result.clean_logits[0, 1]

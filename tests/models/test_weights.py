@@ -193,6 +193,13 @@ def test_a_failed_download_leaves_nothing_and_the_next_one_works(publisher, cach
     assert_has_the_weights(sva.load_model("demo"))
 
 
+def test_a_download_that_was_damaged_on_disk_is_fetched_again(publisher, tmp_path):
+    download = ZOO["demo"].variants["best"].files[1]
+    content = (path := download.fetch(tmp_path / "downloads")).read_bytes()
+    path.write_bytes(content[::-1])
+    assert download.fetch(path.parent).read_bytes() == content and len(publisher.requests) == 2
+
+
 @pytest.mark.parametrize("source", ["best", "model.ckpt"])
 def test_a_fix_to_a_port_reaches_cached_weights_without_a_new_download(
     publisher, cache, tmp_path, monkeypatch, source

@@ -180,3 +180,12 @@ def test_the_paired_interval_covers_the_truth_and_gains_from_the_pairing():
     _, low, high, _ = np.array([paired_difference(d < 2, d % 2 == 0) for d in draws]).T
     assert 0.93 < np.mean((low <= 0.15) & (high >= 0.15)) < 0.99
     assert np.mean(high - low) < 0.33  # two separate samples would give 0.42
+
+
+@pytest.mark.parametrize(
+    ("counts", "interval"),
+    [((36, 12, 2, 0), (0.0569, 0.3404)), ((20, 12, 2, 16), (0.0562, 0.3292))],
+)
+def test_the_paired_interval_is_newcombes_method_10(counts, interval):
+    first, second = np.repeat([[True, True, False, False], [True, False, True, False]], counts, 1)
+    assert paired_difference(first, second)[1:3] == pytest.approx(interval, abs=1e-4)

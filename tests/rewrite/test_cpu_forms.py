@@ -183,3 +183,10 @@ def test_16_bits_lose_only_their_own_rounding(dtype):
     assert (
         max(map(relative_error, map(np.float32, actual), exact, strict=True)) < jnp.finfo(dtype).eps
     )
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_relu_passes_no_gradient_at_zero(monkeypatch, backend):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    gradient = jax.grad(fast(lambda x: nn.relu(x).sum()))(np.float32([-1, 0, 1]))
+    assert gradient.tolist() == [0, 0, 1]

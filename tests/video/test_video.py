@@ -98,6 +98,13 @@ def test_publishers_sampling_rules():
     ]
 
 
+def test_a_resized_clip_is_rounded_to_the_nearest_level(tmp_path):
+    spec, picture = sva.ClipSpec(num_frames=1, resize=20, crop=20), noise(50, 50)
+    sva.write_clip(tmp_path / "v.mkv", picture[None])
+    exact = jax.image.resize(np.float32(picture), (20, 20, 3), "linear")
+    assert np.abs(sva.read_clip(tmp_path / "v.mkv", spec)[0] - exact).max() < 0.51
+
+
 @pytest.mark.parametrize("antialias", [True, False])
 @pytest.mark.parametrize(("size", "resized"), [((50, 80), (20, 32)), ((15, 10), (30, 20))])
 def test_the_resize_is_bilinear_and_differentiable(size, resized, antialias):
