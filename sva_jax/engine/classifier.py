@@ -184,6 +184,10 @@ def _judge_by_draws(
 
 
 def _judged_at_once(model: Classifier, clips: Array, key: Array | None) -> int:
+    return choose_chunks(clips.shape, None, partial(verdict_bytes, model, clips, key)).clips
+
+
+def verdict_bytes(model: Classifier, clips: Array, key: Array | None) -> int:
+    """About how many bytes the judge holds for one of these clips."""
     like = jax.eval_shape(lambda clips: to_unit_range(clips[0]), clips)
-    held = partial(forward_bytes, model.forward, like, key, is_opaque=bool(model.traits.host))
-    return choose_chunks(clips.shape, None, held).clips
+    return forward_bytes(model.forward, like, key, is_opaque=bool(model.traits.host))

@@ -22,7 +22,7 @@ from sva_jax.engine.binding import Bound, Shortcut, bind, unread_pass
 from sva_jax.engine.case import Case
 from sva_jax.engine.checks import Batch, is_valid
 from sva_jax.engine.chunks import Chunks, choose_chunks, map_in_chunks, trials_at_once
-from sva_jax.engine.classifier import Classifier
+from sva_jax.engine.classifier import Classifier, verdict_bytes
 from sva_jax.engine.lanes import SEARCHES_A_LANE, run_refilled
 from sva_jax.engine.machine import Machine
 from sva_jax.engine.memory import search_bytes
@@ -122,7 +122,9 @@ def _chunks(job: Job, model: Classifier, bound: Bound, clips: Array) -> Chunks:
         between_passes = search_bytes(to_unit_range(clips[0]), job.num_frames)
         between_passes += sum(getattr(cone, "kept_bytes", 0) for cone in cones)
         searches = SEARCHES_A_LANE if job.steps else 1
-        return job.view.gradient_bytes(model, clips) + searches * between_passes
+        # XLA may run the clean clip's verdict beside its gradient.
+        verdict = verdict_bytes(model, clips, jax.random.key(0)) if job.num_frames else 0
+        return job.view.gradient_bytes(model, clips) + verdict + searches * between_passes
 
     chunks = choose_chunks(clips.shape, job.chunk_size, bytes_a_pass)
     share = getattr(cones[0], "share", 1)
