@@ -40,6 +40,6 @@ def _max_jvp(
 def _taps(x: Array, windows: tuple[Window, ...], fill: float) -> list[Array]:
     """For each place within the window, the inputs at that place of every position."""
     sizes, strides, padding = zip(*windows, strict=True)
-    x = lax.pad(x, np.array(fill, x.dtype), [(*widths, 0) for widths in padding])
+    x = lax.pad(x, np.array(fill, x.dtype), [(before, after, 0) for before, after in padding])
     reach = np.subtract(x.shape, sizes) + 1
     return [lax.slice(x, start, (start + reach).tolist(), strides) for start in np.ndindex(sizes)]
