@@ -12,6 +12,7 @@ import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import sva_jax as sva
+from sva_jax.datasets.motions import draw_motions
 from sva_jax.runs.store import Store
 
 GRID = {"methods": ["mog+pgd", "random+fgsm"], "frames": [1, 2], "eps": "8/255", "batch_size": 1}

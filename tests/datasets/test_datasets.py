@@ -11,6 +11,7 @@ from PIL import Image
 import sva_jax as sva
 from sva_jax.datasets.labels import match_classes
 from sva_jax.datasets.loading import load, stratified_sample
+from sva_jax.datasets.motions import draw_motions
 from sva_jax.datasets.videos import Generated, Video
 from sva_jax.models.zoo import ZOO
 from sva_jax.runs.data_config import DataConfig
