@@ -183,7 +183,6 @@ def test_the_official_split_files(real_clips):
 @pytest.mark.slow
 @pytest.mark.tfds
 def test_a_real_tfds_dataset(tfds, tmp_path):
-
     clips, labels = draw_motions(ZOO["demo"].preprocessing.spec, 3)
 
     class Motions(tfds.core.GeneratorBasedBuilder):

@@ -47,7 +47,9 @@ def without_a_spec():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [("linen",), ("from_nnx",), ("plain", "--weights", "w")])
+@pytest.mark.parametrize(
+    "model", [("linen",), ("from_nnx",), ("plain", "--weights", "w")], ids=lambda model: model[0]
+)
 def test_the_commands_take_a_factory(run, tmp_path, model):
     videos, (factory, *weights) = toys.video_folder(tmp_path / "videos", 2), model
     options = "--model", f"{__name__}:{factory}", *weights, "--frames", 3, "--eps", "60/255"
