@@ -61,7 +61,7 @@ class Auto(Stepper[AutoState]):
         effort: The gradient passes that a clip may take. A hopeless one takes fewer.
         margin: Stop once the judge is fooled by this many logits. With None, and on a random
             model, the whole effort is spent.
-        overtime: How many more efforts a clip may take while it is a near miss.
+        overtime: How many more efforts a clip may take while it is a near miss, or still gaining.
         queries: The most that `Square` may spend on a clip whose gradient is missing or hidden.
     """
 
@@ -142,17 +142,16 @@ class Auto(Stepper[AutoState]):
         if problem.is_random:
             return is_stuck | has_spent_effort
 
-        gained = state.nearest - Standing.of(problem, problem.clean_pass()).margin
-        to_go, efforts = state.bar - state.nearest, state.spent.astype(gained.dtype) / self.effort
-        is_hopeless = to_go >= _HOPE * gained / efforts
         turns = self._turns(problem, state.rivals)
         has_tried_all = ~(turns.are_trials & _from(turns, state.turn.number - 1)).any()
+        has_stalled = has_tried_all & (turns.actions[state.turn.number] != Action.PERSIST)
+        gives_up = has_stalled & self._is_far_off(problem, state)
         return (
             is_stuck
             | self._is_enough(problem, state.best.standing.margin - state.bar)
-            | (is_hopeless & has_tried_all & (self.margin is not None))
-            | (has_spent_effort & (is_hopeless | (to_go < 0)))
-            | (state.spent >= int(self.effort * (1 + self.overtime)))
+            | (gives_up & (has_spent_effort | (self.margin is not None)))
+            | (has_spent_effort & (state.nearest > state.bar))
+            | (state.spent >= self._most_passes)
         )
 
     def finish(self, problem: Problem, state: AutoState) -> tuple[Choice, Pixels]:
@@ -164,6 +163,16 @@ class Auto(Stepper[AutoState]):
         """Moves the bar by as much as our passes flattered the answer."""
         state = state._replace(bar=state.best.standing.flattery(problem, verdict))
         return state, ~self.done(problem, state)
+
+    @property
+    def _most_passes(self) -> int:
+        return int(self.effort * (1 + self.overtime))
+
+    def _is_far_off(self, problem: Problem, state: AutoState) -> Array:
+        """Whether other frames or classes are unlikely to close the gap."""
+        gained = state.nearest - Standing.of(problem, problem.clean_pass()).margin
+        efforts = state.spent.astype(gained.dtype) / self.effort
+        return state.bar - state.nearest >= _HOPE * gained / efforts
 
     def _is_enough(self, problem: Problem, margin: Array) -> Array:
         never_stops = self.margin is None or problem.is_random
@@ -178,9 +187,14 @@ class Auto(Stepper[AutoState]):
         state = _after(state, turns)
         actions, count = turns.actions, state.num_frames
         pace, to_go = state.nearest - ended.to_beat, state.bar - state.nearest
+        # A transformer's loss can rise slowly and steadily, long after a CNN's would have settled.
+        has_persisted = actions[ended.number] == Action.PERSIST
+        would_arrive = pace * (self._most_passes - state.spent) > to_go * turns.passes[ended.number]
+        persists = would_arrive & (has_persisted | self._is_far_off(problem, state))
         is_skipped = (
             ((actions != Action.CONTINUE) & (to_go < 0))
             | ((actions == Action.PRESS_ON) & (_TURNS_TO_CLOSE_IN * pace < to_go))
+            | ((actions == Action.PERSIST) & ~persists)
             | ((actions == Action.TRY_FRAME) & (count + turns.ranks > problem.length))
             | ((actions == Action.TRY_SPREAD) & (count == 1))
             | (
@@ -188,7 +202,8 @@ class Auto(Stepper[AutoState]):
                 & (count == problem.length)
             )
         )
-        number = jnp.int32(jnp.argmax(~is_skipped & _from(turns, ended.number + 1)))
+        is_ahead = _from(turns, jnp.where(has_persisted, ended.number, ended.number + 1))
+        number = jnp.int32(jnp.argmax(~is_skipped & is_ahead))
         contender = _contender(problem, state, actions[number], turns.ranks[number])
         clean = Standing.of(problem, problem.clean_pass())
         return state._replace(
@@ -257,5 +272,5 @@ def _contender(problem: Problem, state: AutoState, action: Array, rank: Array) -
         pixels = best.pixels.at[place].set(_from_clean(problem, frames).ascent.position[place])
         return _Contender(frames, leader.rival, Ascent.start(pixels))
 
-    ways = [lambda: leader] * 2 + [try_frame, try_spread, try_rival, reheat, aim, swap]
+    ways = [lambda: leader] * 3 + [try_frame, try_spread, try_rival, reheat, aim, swap]
     return lax.switch(action, ways)

@@ -18,14 +18,15 @@ _ENDLESS = 2**30
 class Action(IntEnum):
     CONTINUE = 0  # the leader's ascent
     PRESS_ON = 1  # the same, but only while it is closing in
+    PERSIST = 2  # the same, again and again, for a clip that is far off but still gaining
     # Short trials from the clean clip. The best of them becomes the leader.
-    TRY_FRAME = 2  # a spare frame in place of the weakest
-    TRY_SPREAD = 3  # the best frame of each section
-    TRY_RIVAL = 4  # one wrong class alone
+    TRY_FRAME = 3  # a spare frame in place of the weakest
+    TRY_SPREAD = 4  # the best frame of each section
+    TRY_RIVAL = 5  # one wrong class alone
     # For a near miss. Each starts from the best pixels so far.
-    REHEAT = 5  # long steps again, which shrink slowly
-    AIM = 6  # likewise, at one of the wrong classes that did best in their trials
-    SWAP = 7  # a spare frame in place of each chosen one in turn
+    REHEAT = 6  # long steps again, which shrink slowly
+    AIM = 7  # likewise, at one of the wrong classes that did best in their trials
+    SWAP = 8  # a spare frame in place of each chosen one in turn
 
 
 class Turns(NamedTuple):
@@ -60,6 +61,7 @@ def schedule(problem: Problem, effort: int, rivals: int) -> Turns:
         *((Action.TRY_FRAME, trial - 1, rank + 1) for rank in range(spare_frames)),
         *((Action.TRY_RIVAL, trial, rank) for rank in range(rivals)),
         (Action.CONTINUE, effort // 4, 0),
+        (Action.PERSIST, effort // 6, 0),
     ]
     long, overtime = max(effort // 3, 4), []
     for rank in range(4):

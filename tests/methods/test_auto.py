@@ -76,6 +76,20 @@ def test_auto_tries_another_frame_when_the_steepest_leads_nowhere():
     assert result.success[0] and result.frames.tolist() == [[4]]
 
 
+def test_auto_persists_while_a_far_goal_keeps_coming_nearer():
+    def apply_fn(_, clips):
+        """Each value of the first frame has a gradient only once all before it have risen."""
+        risen = jnp.cumprod((clips[:, 0].reshape(len(clips), -1) - 0.5) / 0.125, axis=1).sum(axis=1)
+        return jnp.stack([jnp.full_like(risen, 44.5), risen], axis=1)
+
+    model = toys.vetted(sva.Classifier(apply_fn, ()))
+    result = toys.attack(
+        model, GREY.repeat(2, 0), "auto", num_frames=1, eps=np.array([0.125, 0.05])
+    )
+    assert result.success.tolist() == [True, False]  # at the smaller eps, the gains die away
+    assert result.gradient_passes[0] > sva.Auto().effort > result.gradient_passes[1]
+
+
 def test_auto_tries_another_class_when_the_nearest_leads_nowhere():
     model = trap((2, 1, 5, 9), (2, 2, -60, 9))
     assert not toys.attack(model, GREY, "mog+apgd", num_frames=1, eps=0.1).success[0]
