@@ -111,7 +111,7 @@ class Decoding:
 
         def disorder(stamps: Sequence[int | None]) -> float:
             steps = np.diff(np.array(stamps, float))
-            return np.inf if np.isnan(steps).all() else (steps <= 0).sum()
+            return np.inf if np.isnan(steps).all() else int((steps <= 0).sum())
 
         stamps = min(self._shown_at, self._decoded_at, key=disorder)
         return timing_of(self._stream, stamps, self._last_duration)

@@ -28,7 +28,7 @@ def input_gradient(dy: Array, kernel: Array, geometry: Geometry) -> Array:
 def kernel_gradient(x: Array, dy: Array, geometry: Geometry) -> Array:
     sizes, strides, _ = zip(Window(1), *geometry.windows, Window(1), strict=True)
     x = _padded(x, [(*window.padding, 0) for window in geometry.windows])
-    spans = np.subtract(x.shape, sizes) + 1
+    spans = (np.subtract(x.shape, sizes) + 1).tolist()
     spans[1] = 1
 
     def product(offset: Array, step: int) -> Array:
