@@ -1,10 +1,12 @@
 """The benchmark's PyTorch side does the same work as ours. Nothing here is timed."""
 
+import numpy as np
 import pytest
 
 import sva_jax as sva
 from benchmarks.speed.tables import markdown
 from benchmarks.speed.workload import Workload, relative_error
+from tests import toys
 
 
 @pytest.mark.exhaustive
@@ -46,19 +48,40 @@ def test_a_sample_of_pytorchs_trials_is_scaled_to_the_whole_search(torch):
 @pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("shares", [True, False], ids=["best effort", "as published"])
-@pytest.mark.parametrize("attack", [sva.FGSM(), sva.PGD(random_start=False)], ids=["fgsm", "pgd"])
-def test_a_greedy_search_in_pytorch_is_ours(torch, attack, shares):
+def test_a_greedy_search_in_pytorch_is_ours(torch, shares):
     from benchmarks.pytorch.forms import to_torch
     from benchmarks.speed.against_torch import _attacker
 
     load = Workload("r3d_18", 8, 28)
-    ours = load.attack(sva.Method(sva.Greedy(sva.FRI()), attack), 2)
-    options = {"shares": shares, "batch": 1 + 3 * shares, "random_start": False}
-    frames, logits = _attacker(load, "eager", "eager", **options).greedy_fri(
-        to_torch(load.clips), ours.frames[0].tolist(), type(attack).__name__.lower()
-    )
+    ours = load.attack("fri-g+fgsm", 2)
+    attacker = _attacker(load, "eager", "eager", shares=shares, batch=1 + 3 * shares)
+    frames, logits = attacker.greedy_fri(to_torch(load.clips), ours.frames[0].tolist(), "fgsm")
     assert frames == ours.frames[0].tolist()
     assert relative_error(ours.logits, logits.cpu().numpy()) < 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shares", [True, False], ids=["best effort", "as published"])
+def test_pytorchs_greedy_search_with_pgd_is_ours(torch, shares):
+    """On a smooth model. With ReLUs, rounding flips some signs, and each further step adds more."""
+    from benchmarks.pytorch.attacks import Attacker
+
+    model, clips = toys.vetted(toys.perceptron()), toys.clips(batch=1)
+    first, second = (torch.tensor(np.asarray(weights)) for weights in model.params)
+
+    def network(clips):
+        return ((clips.movedim(1, -1) - 0.5).flatten(1) @ first).tanh() @ second
+
+    method = sva.Method(sva.Greedy(sva.FRI()), sva.PGD(random_start=False))
+    ours = sva.search_and_attack(model, clips, [0], toys.KEY, num_frames=2, method=method)
+    attacker = Attacker(network, network, torch.zeros(1, dtype=int), shares, 1 + 3 * shares, False)
+    frames, logits = attacker.greedy_fri(torch.tensor(clips).movedim(-1, 1), [0, 1], "pgd")
+    assert frames == ours.frames[0].tolist()
+    assert (
+        relative_error(ours.logits, logits.numpy())
+        < 1e-5
+        < relative_error(ours.logits, model(clips))
+    )
 
 
 @pytest.mark.exhaustive
