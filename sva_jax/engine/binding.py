@@ -45,6 +45,7 @@ class Bound(NamedTuple):
     logits_like: jax.ShapeDtypeStruct
     needs: Needs | None = None  # None during the rehearsal
     clean_pass_can_judge: bool = False  # whether, on a CPU, its logits are the judge's
+    steps_judge: bool = False  # whether verdicts are read from the steps' passes, to compile less
 
 
 def bind(
@@ -81,7 +82,14 @@ def bind(
         logits_like,
         needs,
         clean_pass_can_judge=is_the_judge and any(needs.clean),
+        steps_judge=is_the_judge and cone == Shortcut.NONE and _has_plain_passes(model, clip),
     )
+
+
+def _has_plain_passes(model: Classifier, clip: Array) -> bool:
+    """On the way to a gradient, an accelerator or a custom rule may compute other logits."""
+    has_no_rules = model.traits.is_vetted or not AS_WRITTEN.has_own_rules(model, clip[None])
+    return jax.default_backend() == "cpu" and has_no_rules
 
 
 def _climbed(

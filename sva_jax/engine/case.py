@@ -16,6 +16,7 @@ from sva_jax.core.verdict import Verdict, decide
 from sva_jax.engine.audit import Doubt
 from sva_jax.engine.binding import Bound
 from sva_jax.engine.checks import Batch
+from sva_jax.engine.draws import Ruling
 from sva_jax.methods.searches import Choice, frame_mask
 
 
@@ -64,15 +65,24 @@ class Case:
             cpu=lambda: shared.logits, default=lambda: logits
         )
 
+    def as_returned(self, problem: Problem, frames: Frames, pixels: Pixels) -> tuple[Array, Array]:
+        """The pixels within their bounds and in the input's dtype, and the clip that has them."""
+        pixels = from_unit_range(Region(problem, frames).finish(pixels), self.inputs.clips.dtype)
+        return pixels, self._edited(problem, jnp.where(self.is_valid, frames, -1), pixels)
+
     def judge(
-        self, problem: Problem, clean_logits: Logits, choice: Choice, pixels: Pixels
+        self,
+        problem: Problem,
+        clean_logits: Logits,
+        choice: Choice,
+        pixels: Pixels,
+        known: Logits | None = None,
     ) -> Judged:
-        """Makes the answer keep to its bounds, and shows it to the judge as it will be returned."""
-        pixels = Region(problem, choice.frames).finish(pixels)
-        pixels = from_unit_range(pixels, self.inputs.clips.dtype)
-        goal = problem.goal
-        clip = self._edited(problem, jnp.where(self.is_valid, choice.frames, -1), pixels)
-        logits, is_sure = self.model.judge(clip, goal, self.verdict_key)
+        """Shows the answer to the judge as it will be returned, unless its logits are `known`."""
+        goal, (pixels, clip) = problem.goal, self.as_returned(problem, choice.frames, pixels)
+        logits, is_sure = (
+            self.model.judge(clip, goal, self.verdict_key) if known is None else Ruling(known)
+        )
         if problem.is_random:  # its label may come from one draw, and that is no attack's doing
             is_sure &= (clip != self.inputs.clips).any() | (goal.margin(logits) < 0)
         status = jnp.where(is_sure, Status.OK, Status.UNDECIDED)

@@ -13,12 +13,19 @@ from optax.tree_utils import tree_where
 from sva_jax.core.goal import NO_RIVAL
 from sva_jax.core.pixels import to_unit_range
 from sva_jax.core.problem import Pass, Problem, Region
-from sva_jax.core.shapes import Pixels
+from sva_jax.core.shapes import Logits, Pixels
 from sva_jax.core.usage import Usage
 from sva_jax.engine.case import Case, Judged
 from sva_jax.engine.machine import Machine
 from sva_jax.methods.searches import Choice
 from sva_jax.methods.stepper import Query, Stepper
+
+
+class _Seen(NamedTuple):
+    """The logits of the latest pass."""
+
+    logits: Logits
+    is_of_answer: Array
 
 
 class _Lane(NamedTuple):
@@ -28,6 +35,7 @@ class _Lane(NamedTuple):
     usage: Usage
     has_begun: Array  # until then, its next pass is the clean one
     shared: Pass | None  # the clean pass, unless the problem came with it
+    seen: _Seen | None = None  # in a `_LeanLoop`
 
 
 class _Progress(NamedTuple):
@@ -43,7 +51,8 @@ _Step = Callable[[_Lane], _Lane]
 
 def machine(case: Case, problem: Problem, method: Stepper, count: int) -> Machine:
     """For a problem whose clean pass has yet to be taken. It ends with that, and a `Judged`."""
-    loop, needs = _Loop(case, problem, method, count, case.key), case.model.needs
+    kind = _LeanLoop if case.model.steps_judge and method.needs_gradient else _Loop
+    loop, needs = kind(case, problem, method, count, case.key), case.model.needs
     if method.needs_gradient and needs is not None and needs.clean.gradient:
         unbegun = _zeros(loop.begin, problem.shared)
         if problem.model.editor(loop.width(unbegun)) is None:
@@ -82,7 +91,8 @@ class _Loop:
         def judge(lane: _Lane) -> Judged:
             problem = self._problem(lane.shared)
             answer = method.finish(problem, lane.state)
-            return self.case.judge(problem, clean_logits(problem.shared), *answer)
+            known = None if lane.seen is None else lane.seen.logits
+            return self.case.judge(problem, clean_logits(problem.shared), *answer, known)
 
         def take_narrow_step(so_far: _Progress) -> _Progress:
             return so_far._replace(narrow=so_far.narrow and narrow_step(so_far.narrow))
@@ -180,6 +190,43 @@ class _Loop:
         """As the method sees it. It takes no passes itself, so its regions need no shortcut."""
         model = self.problem.model._replace(editor=lambda count: None)
         return replace(self.problem, model=model, shared=shared or self.problem.shared)
+
+
+class _LeanLoop(_Loop):
+    """Has the network only once, which spares a third of the compiling.
+
+    The verdict is read from a pass on the answer. That is the method's last pass or, failing that,
+    one more, which is the judge's and so is not counted.
+    """
+
+    def begin(self, shared: Pass | None) -> _Lane:
+        lane = super().begin(shared)
+        return self._noting(lane, self.case.inputs.clips, self._problem(shared).shared.logits)
+
+    def _is_busy(self, lane: _Lane) -> Array:
+        assert lane.seen is not None
+        return super()._is_busy(lane) | ~lane.seen.is_of_answer
+
+    def _ask(self, lane: _Lane) -> Query:
+        return tree_where(super()._is_busy(lane), super()._ask(lane), self._answer(lane))
+
+    def _stepped(self, lane: _Lane, here: Pass) -> _Lane:
+        is_searching, clip = super()._is_busy(lane), self._clip(self._ask(lane))
+        lane = tree_where(is_searching, super()._stepped(lane, here), lane)
+        return self._noting(lane, clip, here.logits, is_of_answer=~is_searching)
+
+    def _noting(
+        self, lane: _Lane, clip: Array, logits: Logits, is_of_answer: Array | bool = False
+    ) -> _Lane:
+        is_of_answer |= jnp.array_equal(clip, self._clip(self._answer(lane)))
+        return lane._replace(seen=_Seen(logits, jnp.asarray(is_of_answer)))
+
+    def _answer(self, lane: _Lane) -> Query:
+        choice, pixels = self.method.finish(self._problem(lane.shared), lane.state)
+        return Query(choice.frames, Region(self.problem, choice.frames).finish(pixels))
+
+    def _clip(self, query: Query) -> Array:
+        return self.case.as_returned(self.problem, query.frames, query.pixels)[1]
 
 
 def _zeros(function: Callable[[Any], Any], argument: Any) -> Any:

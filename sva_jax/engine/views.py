@@ -16,6 +16,7 @@ from sva_jax.core.shapes import Clip, Forward
 from sva_jax.engine.classifier import Classifier
 from sva_jax.engine.memory import gradient_bytes
 from sva_jax.rewrite import twins
+from sva_jax.rewrite.derivatives import has_own_rules
 from sva_jax.rewrite.program import trace
 
 
@@ -36,6 +37,9 @@ class View(NamedTuple):
     def may_hide(self, model: Classifier, clips: Array) -> bool:
         """Whether its program leaves room for a gradient that looks sound and is not."""
         return "may hide" in self._facts(model, clips)
+
+    def has_own_rules(self, model: Classifier, clips: Array) -> bool:
+        return "own rules" in self._facts(model, clips)
 
     def gradient_bytes(self, model: Classifier, clips: Any) -> int:
         """About how many bytes a pass holds for one of these clips."""
@@ -62,7 +66,11 @@ def _facts(view: View, model: Classifier, clip: Array) -> dict[str, None]:
     if (forward := view.of(model, like, key)) is None:
         return {}
     program = trace(forward, like, key)[0]
-    facts = {"gradient": twins.has_gradient(program), "may hide": twins.may_hide(program)}
+    facts = {
+        "gradient": twins.has_gradient(program),
+        "may hide": twins.may_hide(program),
+        "own rules": has_own_rules(program),
+    }
     return {name: None for name, holds in facts.items() if holds}
 
 

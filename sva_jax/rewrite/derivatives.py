@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from sva_jax.rewrite.program import Equation, Program, bind, body, is_float, is_known, trace
+from sva_jax.rewrite.program import Equation, Program, bind, body, is_float, is_known, nested, trace
 
 CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")
 
@@ -79,6 +79,12 @@ def is_relu(equation: Equation) -> bool:
         return False
     rule = trace(derivative(equation, [0]), like, like)[0]
     return _formulas(rule, "x", "dx") == ["select_n(gt(x, 0), 0, dx)"]
+
+
+def has_own_rules(program: Program) -> bool:
+    """Whether any call in it, other than a ReLU, has a derivative rule of its own."""
+    calls = (e for e in nested(program.equations) if e.primitive.name in CUSTOM_CALLS)
+    return not all(map(is_relu, calls))
 
 
 def _formulas(program: Program, *names: str) -> list[str]:

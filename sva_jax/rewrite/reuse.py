@@ -13,11 +13,11 @@ from jax import Array
 from sva_jax.core.shapes import Editor
 from sva_jax.rewrite.cone.following import follow_edit
 from sva_jax.rewrite.cone.sketching import sketch_edit
-from sva_jax.rewrite.derivatives import CUSTOM_CALLS, is_relu
+from sva_jax.rewrite.derivatives import has_own_rules
 from sva_jax.rewrite.forms import FastForms
 from sva_jax.rewrite.hoisting import dependent, hoist
 from sva_jax.rewrite.products import is_dense
-from sva_jax.rewrite.program import Equation, Program, Rule, bind, bytes_of, dtypes, nested, trace
+from sva_jax.rewrite.program import Equation, Program, Rule, bind, bytes_of, dtypes, trace
 from sva_jax.rewrite.work import work
 
 _CALLS = 6  # how often an attack typically uses a kernel
@@ -127,5 +127,4 @@ def _can_jit(program: Program) -> bool:
 
     But a derivative rule may close over the weights unseen, and JAX refuses that inside a jit.
     """
-    calls = (e for e in nested(program.equations) if e.primitive.name in CUSTOM_CALLS)
-    return all(map(is_relu, calls))
+    return not has_own_rules(program)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
@@ -134,11 +135,13 @@ class VideoAttack:
             clip_file, figure_file, preview_file, record_file = (
                 draft / name for name in RESULT_FILES
             )
-            self.attacked.write(clip_file)
             clean, names = self.attacked.sampled.clip, self.model.class_names or ()
-            figure_file.write_bytes(draw_summary(record, clean, self.attacked.result, names))
-            changed = np.asarray(self.attacked.result.adversarial)
-            preview.write_mp4(preview_file, preview.slides(record, clean, changed))
+            slides = preview.slides(record, clean, np.asarray(self.attacked.result.adversarial))
+            with ThreadPoolExecutor(1) as beside:
+                previewing = beside.submit(preview.write_mp4, preview_file, slides)
+                self.attacked.write(clip_file)
+                figure_file.write_bytes(draw_summary(record, clean, self.attacked.result, names))
+                previewing.result()
             record_file.write_text(
                 json.dumps(record, indent=2, ensure_ascii=False, allow_nan=False) + "\n",
                 "utf-8",

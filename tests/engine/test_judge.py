@@ -10,6 +10,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import sva_jax as sva
+from sva_jax.engine.api import attack_soon
 from sva_jax.engine.classifier import Traits
 from tests import toys
 from tests.toys import KEY
@@ -96,3 +97,39 @@ def test_a_clip_that_survives_a_misleading_sketch_gets_exact_steps():
     )
     assert both.gradient_passes[0] > exact.gradient_passes[0]
     np.testing.assert_allclose(both.logits, exact.logits, atol=1e-5)
+
+
+def soon(model, clips, labels, counts, eps):
+    options = {"method": sva.Auto(), "targets": None, "top_k": 1, "chunk_size": None}
+    return attack_soon(model, clips, labels, KEY, np.array(counts), width=3, eps=eps, **options)
+
+
+def test_verdicts_read_from_the_steps_are_those_of_the_returned_clips():
+    model, clips = toys.vetted(toys.perceptron()), toys.clips(batch=12, dtype=np.uint8)
+    labels, eps = model(clips).argmax(-1), np.resize([0, 1, 4, 40], 12) / 255
+    result = soon(model, clips, labels, [2] * 11 + [0], eps)
+    np.testing.assert_allclose(result.logits, model(result.adversarial), atol=1e-5)
+    assert result.success.any() and (result.gradient_passes[~result.success] > 10).any()
+
+    judged_apart = sva.search_and_attack(model, clips, labels, KEY, num_frames=2, eps=eps)
+    for field in ("adversarial", "success", "gradient_passes", "forward_passes"):
+        np.testing.assert_array_equal(
+            getattr(result, field)[:11], getattr(judged_apart, field)[:11]
+        )
+
+
+@pytest.mark.slow
+def test_one_video_compiles_the_network_once():
+    model, clips = toys.vetted(toys.perceptron()), toys.clips(batch=1, dtype=np.uint8)
+    program = jax.jit(lambda clips: soon(model, clips, LABELS, [2], 8 / 255)).lower(clips)
+    assert program.as_text().count("stablehlo.tanh") == 1
+
+
+@pytest.mark.slow
+def test_a_custom_rule_that_flatters_the_attack_gives_no_verdict():
+    flattered = jax.custom_vjp(lambda logits: logits)
+    flattered.defvjp(lambda logits: (logits.at[:, 1].add(100), None), lambda _, slope: (slope,))
+    model = toys.wrapped(sva.Classifier(lambda *xs: Hill()(*xs), (9.0, 0.0)), after=flattered)
+    result = soon(model, GREY, LABELS, [1], 0.1)
+    assert not result.success[0]
+    np.testing.assert_allclose(result.logits, model(result.adversarial), atol=1e-5)

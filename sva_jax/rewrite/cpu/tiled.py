@@ -214,7 +214,8 @@ def _multiply_axes(matrices: Sequence[np.ndarray], x: Array) -> Array:
     """Multiplies leading axis i of the flattened x by matrix i, without transposed copies."""
     sizes = [matrix.shape[1] for matrix in matrices]
     for axis, matrix in enumerate(matrices):
-        stack = np.broadcast_to(matrix.astype(x.dtype), (prod(sizes[:axis]), *matrix.shape))
+        # A broadcast would be one more kernel to compile.
+        stack = np.tile(matrix.astype(x.dtype), (prod(sizes[:axis]), 1, 1))
         x = lax.batch_matmul(jnp.asarray(stack), x.reshape(len(stack), sizes[axis], -1))
         sizes[axis] = len(matrix)
     return x
