@@ -126,10 +126,14 @@ def test_one_video_compiles_the_network_once():
 
 
 @pytest.mark.slow
-def test_a_custom_rule_that_flatters_the_attack_gives_no_verdict():
-    flattered = jax.custom_vjp(lambda logits: logits)
-    flattered.defvjp(lambda logits: (logits.at[:, 1].add(100), None), lambda _, slope: (slope,))
-    model = toys.wrapped(sva.Classifier(lambda *xs: Hill()(*xs), (9.0, 0.0)), after=flattered)
+def test_a_custom_rule_that_computes_other_logits_gives_no_verdict():
+    flattered = jax.custom_vjp(lambda x: jnp.sqrt(x))
+    flattered.defvjp(lambda x: (jnp.sqrt(x) + 100, None), lambda _, slope: (slope,))
+
+    def apply_fn(weights, clips):
+        return flattered(clips.reshape(len(clips), -1) @ weights[0]) @ weights[1]
+
+    model = sva.Classifier(apply_fn, (jnp.ones((GREY.size, 2)), jnp.array([[1.0, 0], [0, 0.5]])))
     result = soon(model, GREY, LABELS, [1], 0.1)
-    assert not result.success[0]
-    np.testing.assert_allclose(result.logits, model(result.adversarial), atol=1e-5)
+    assert result.route[0] == sva.Route.GRADIENT
+    np.testing.assert_allclose(result.logits, model(result.adversarial), rtol=1e-5)
