@@ -25,6 +25,12 @@ from sva_jax.core.result import Result
 from sva_jax.engine.classifier import Classifier
 from sva_jax.files import compiled_folder, staged
 
+# JAX promises nothing of these calls across versions, but each version has its own programs.
+_ATTENTION = [
+    jax.export.DisabledSafetyCheck.custom_call(f"__cudnn$fmhaSoftmax{way}")
+    for way in ("", "Backward")
+]
+
 _loaded: dict[str, Callable[..., Any]] = {}
 
 
@@ -91,7 +97,9 @@ def _read_or_trace(name: str, function: Any, *arrays: Any) -> jax.export.Exporte
         content = (compiled_folder() / name).read_bytes()
     checksum, program = content[:32], content[32:]
     if hashlib.sha256(program).digest() != checksum:
-        program = bytes(jax.export.export(function)(*arrays).serialize())
+        program = bytes(
+            jax.export.export(function, disabled_checks=_ATTENTION)(*arrays).serialize()
+        )
         if _source_is_as_imported():
             with contextlib.suppress(OSError), staged(compiled_folder() / name) as draft:
                 draft.write_bytes(hashlib.sha256(program).digest() + program)

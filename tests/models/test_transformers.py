@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import sva_jax as sva
 from sva_jax import rewrite
-from sva_jax.models.networks import transformer
+from sva_jax.models.networks import attention
 from sva_jax.models.vocabulary import as_words
 from sva_jax.runs.class_naming import class_namer, parse_classes
 from tests import tiny_transformers as tiny
@@ -54,11 +54,36 @@ def test_a_port_gives_transformers_logits_and_gradient(folders, name):
 
 @pytest.mark.slow
 def test_long_attention_goes_head_by_head_with_the_same_answers(folders, monkeypatch):
-    monkeypatch.setattr(transformer, "_MANY_TOKENS", 2)
+    monkeypatch.setattr(attention, "_MANY_TOKENS", 2)
     model = sva.load_model(weights=folders["videomae"])
     model = dataclasses.replace(model, apply_fn=model.apply_fn.module.apply)  # no cached trace
     assert "scan" in str(jax.make_jaxpr(model.apply_fn)(model.params, tiny.CLIP))
     assert_answers_as_recorded(model, "videomae")
+
+
+@pytest.mark.parametrize("is_causal", [False, toys.slow(True)])
+def test_fused_attention_is_the_plain_one_and_only_for_bfloat16(monkeypatch, is_causal):
+    """Without a card that has cuDNN's kernel, JAX's reference for it stands in."""
+    asked, fused, is_real = [], jax.nn.dot_product_attention, attention._has_fused_kernel()
+
+    def recorded(*inputs, implementation, **options):
+        asked.append(implementation)
+        return fused(*inputs, implementation=implementation if is_real else "xla", **options)
+
+    monkeypatch.setattr(attention, "_has_fused_kernel", lambda: True)
+    monkeypatch.setattr(jax.nn, "dot_product_attention", recorded)
+    slope, *inputs = np.random.default_rng(0).standard_normal((4, 2, 1, 521, 3, 16), np.float32)
+
+    def with_gradients(dtype):
+        attend = jax.vmap(partial(attention.attend, dtype=dtype, is_causal=is_causal))
+        mixed, pull_back = jax.vjp(attend, *inputs)
+        return mixed, *pull_back(slope)
+
+    plain = jax.jit(lambda: with_gradients(jnp.float32))()
+    assert not asked
+    rounded = jax.jit(lambda: with_gradients(jnp.bfloat16))()
+    assert asked == ["cudnn"]
+    assert max(map(relative_error, rounded, plain, strict=True)) < 0.02
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """The transformer block that the ported transformers share. Tokens are (..., count, width).
 
-Only the operands of the linear layers have the module's dtype. All else stays in float32.
+Only the operands of the linear layers and of fused attention have the module's dtype. All else
+stays in float32.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-_MANY_TOKENS = 512
+from sva_jax.models.networks.attention import attend
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # by their names in transformers
     "gelu": lambda x: x * (1 + lax.erf(x * 0.5**0.5)) / 2,
@@ -83,29 +84,13 @@ class Attention(nn.Module):
 
         def by_head(x: Array) -> Array:
             heads = sizes.heads, sizes.width // sizes.heads
-            return x.reshape(prod(x.shape[:-2]), x.shape[-2], *heads).swapaxes(1, 2)
+            return x.reshape(prod(x.shape[:-2]), x.shape[-2], *heads)
 
         queries = by_head(linear(sizes.has_bias, name="query")(x))
         keys = by_head(linear(False, name="key")(context))
         values = by_head(linear(sizes.has_bias, name="value")(context))
-        queries *= keys.shape[-1] ** -0.5
-        attend = partial(_weighted_values, is_causal=self.is_causal)
-        if keys.shape[-2] > _MANY_TOKENS:  # whose weights would be most of a gradient's memory
-            attend = jax.vmap(partial(_head_by_head, attend))
-        mixed = attend(queries, keys, values)
-        return linear(name="out")(mixed.swapaxes(1, 2).reshape(x.shape))
-
-
-def _weighted_values(queries: Array, keys: Array, values: Array, is_causal: bool) -> Array:
-    scores = jnp.einsum("...qc,...kc->...qk", queries, keys)
-    if is_causal:
-        scores = jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -jnp.inf)
-    weights = jnp.exp(scores - lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-    return jnp.einsum("...qk,...kc->...qc", weights, values) / weights.sum(axis=-1, keepdims=True)
-
-
-def _head_by_head(attend: Callable[..., Array], *inputs: Array) -> Array:
-    return lax.map(lambda head: jax.checkpoint(attend, prevent_cse=False)(*head), inputs)
+        mixed = attend(queries, keys, values, self.dtype, is_causal=self.is_causal)
+        return linear(name="out")(mixed.reshape(x.shape))
 
 
 class Block(nn.Module):
