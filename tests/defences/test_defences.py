@@ -96,6 +96,7 @@ def test_l21_gathers_its_change_in_the_frames_that_it_keeps():
 
     (sparse, result), (dense, _) = share_kept(1.0), share_kept(0.0)
     assert dense == pytest.approx(2 / 6, abs=0.02) and sparse > dense + 0.1
+    assert np.abs(result.adversarial - CLIPS)[result.mask].mean() > 0.8 * 8 / 255
     labels = result.clean_logits.argmax(-1)
     assert (sva.log_odds(result.logits, labels) > sva.log_odds(result.clean_logits, labels)).all()
 
