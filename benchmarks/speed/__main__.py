@@ -21,7 +21,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch share
 import jax
 
 from benchmarks.speed import lanes, own_models
-from benchmarks.speed.cold_start import cold_start
+from benchmarks.speed.cold_start import cold_start, compiling
 from benchmarks.speed.tables import Row, markdown
 from benchmarks.speed.throughput import throughput
 from benchmarks.speed.workload import CROPS, FURTHER_CROPS, Workload
@@ -103,6 +103,7 @@ def cases_without_torch(options: argparse.Namespace) -> Iterator[Case]:
     yield from own_models.cases(options.rounds)
     if not options.quick:
         yield from lanes.cases()
+        yield "compiling/i3d", partial(compiling, Workload("i3d", 32, CROPS["i3d"]))
         yield "cold/i3d", partial(cold_start, "i3d", _HAS_TORCH)
 
 

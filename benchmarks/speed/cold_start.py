@@ -1,4 +1,4 @@
-"""One video in a new process, from the first import to the answer: time and peak memory."""
+"""The wait for a first answer: compiling a call, and one video in a new process."""
 
 import os
 import subprocess
@@ -8,11 +8,12 @@ import time
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 import sva_jax as sva
 from benchmarks.speed.tables import Row
-from benchmarks.speed.workload import seeded_model
+from benchmarks.speed.workload import Workload, seeded_model
 from benchmarks.timing import PeakMemory
 
 SVA = ["-c", "from sva_jax.cli.main import main; main()"]
@@ -22,6 +23,18 @@ _RUNS = {  # in this order, with one cache
     "mog+pgd, N = 8, first use": ["--method", "mog+pgd"],
     "mog+pgd again": ["--method", "mog+pgd"],
 }
+
+
+def compiling(load: Workload) -> list[Row]:
+    """Tracing and compiling at N = 2, each from empty caches, beside those of one gradient."""
+    seconds = {}
+    for work in ("gradient", "auto", "fri-g+pgd"):
+        jax.clear_caches()
+        seconds[work] = load.compile(work, 2)[1]
+    return [
+        {"load": str(load), "work": work, "total": total, "share": total / seconds["gradient"]}
+        for work, total in seconds.items()
+    ]
 
 
 def cold_start(name: str, with_torch: bool) -> list[Row]:

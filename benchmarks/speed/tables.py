@@ -120,6 +120,14 @@ TABLES: dict[str, tuple[str, dict[str, Callable[[Row], Any]]]] = {
             "Fooled, one / 16": lambda row: "{alone[fooled]} / {together[fooled]}".format(**row),
         },
     ),
+    "compiling": (
+        "Tracing and compiling a first call",
+        {
+            **_WORK,
+            "Seconds": lambda row: _seconds(row["total"]),
+            "In gradients": lambda row: f"{row['share']:.1f}",
+        },
+    ),
     "cold": (
         "One video in a new process",
         {

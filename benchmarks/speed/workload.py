@@ -54,8 +54,9 @@ class Workload:
         )
 
     def compile(self, method: str, count: int) -> tuple[Any, float]:
-        """The attack as a function of (model, clips, key), and the seconds to compile it."""
+        """A method, or "gradient", as a function of (model, clips, key), and its compiling time."""
         attack = partial(sva.search_and_attack, num_frames=count, method=method)
+        attack = sva.mog_scores if method == "gradient" else attack
         jitted = jax.jit(lambda model, clips, key: attack(model, clips, self.labels, key))
         inputs = self.model, jax.ShapeDtypeStruct(self.shape, np.float32), jax.random.key(0)
         start = time.perf_counter()
