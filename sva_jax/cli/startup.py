@@ -1,6 +1,8 @@
 """Sets JAX up for a command. The library itself changes none of its settings."""
 
+import atexit
 import contextlib
+import gc
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +22,7 @@ _NVIDIA_DRIVER = Path("/dev/nvidiactl")
 def start_jax() -> None:
     _keep_compiled_code()
     _check_platform()
+    atexit.register(gc.freeze)  # or Python walks every traced program before it exits
 
 
 def open_model(name: str | None, weights: str | None, classes: str | None = None) -> Classifier:
