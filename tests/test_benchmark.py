@@ -1,5 +1,7 @@
 """The benchmark's PyTorch side does the same work as ours. Nothing here is timed."""
 
+import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 
@@ -63,25 +65,31 @@ def test_a_greedy_search_in_pytorch_is_ours(torch, shares):
 @pytest.mark.slow
 @pytest.mark.parametrize("shares", [True, False], ids=["best effort", "as published"])
 def test_pytorchs_greedy_search_with_pgd_is_ours(torch, shares):
-    """On a smooth model. With ReLUs, rounding flips some signs, and each further step adds more."""
+    """In float64. In float32, rounding flips some ReLUs and signs, and each step adds more."""
     from benchmarks.pytorch.attacks import Attacker
 
-    model, clips = toys.vetted(toys.perceptron()), toys.clips(batch=1)
-    first, second = (torch.tensor(np.asarray(weights)) for weights in model.params)
+    rng, functional = np.random.default_rng(0), torch.nn.functional
+    weights = [rng.normal(size=shape) for shape in [(3, 3, 3, 3, 32), (32, 5)]]
+    clips, (kernel, head) = rng.random((1, 12, 8, 8, 3)), map(torch.tensor, weights)
+
+    def apply_fn(weights, clips):
+        x = nn.Conv(32, (3, 3, 3), use_bias=False).apply({"params": {"kernel": weights[0]}}, clips)
+        return nn.max_pool(nn.relu(x), (1, 2, 2), (1, 2, 2)).mean(axis=(1, 2, 3)) @ weights[1]
 
     def network(clips):
-        return ((clips.movedim(1, -1) - 0.5).flatten(1) @ first).tanh() @ second
+        x = functional.conv3d(clips, kernel.permute(4, 3, 0, 1, 2), padding=1)
+        return functional.max_pool3d(x.relu(), (1, 2, 2)).mean((2, 3, 4)) @ head
 
     method = sva.Method(sva.Greedy(sva.FRI()), sva.PGD(random_start=False))
-    ours = sva.search_and_attack(model, clips, [0], toys.KEY, num_frames=2, method=method)
+    with jax.enable_x64():
+        model = toys.vetted(sva.Classifier(apply_fn, weights))
+        ours = sva.search_and_attack(model, clips, [0], toys.KEY, num_frames=2, method=method)
+        ours = jax.device_get(ours)
     attacker = Attacker(network, network, torch.zeros(1, dtype=int), shares, 1 + 3 * shares, False)
     frames, logits = attacker.greedy_fri(torch.tensor(clips).movedim(-1, 1), [0, 1], "pgd")
     assert frames == ours.frames[0].tolist()
-    assert (
-        relative_error(ours.logits, logits.numpy())
-        < 1e-5
-        < relative_error(ours.logits, model(clips))
-    )
+    assert relative_error(ours.logits, logits.numpy()) < 1e-9
+    assert relative_error(ours.logits, ours.clean_logits) > 1e-4
 
 
 @pytest.mark.exhaustive
