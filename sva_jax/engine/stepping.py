@@ -193,7 +193,7 @@ class _Loop:
 
 
 class _LeanLoop(_Loop):
-    """Has the network only once, which spares a third of the compiling.
+    """Has the network only once, so there is less to compile.
 
     The verdict is read from a pass on the answer. That is the method's last pass or, failing that,
     one more, which is the judge's and so is not counted.
